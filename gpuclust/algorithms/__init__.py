@@ -1,0 +1,1 @@
+"""Each algorithm once, written against the back ends' primitives."""

@@ -1,0 +1,1 @@
+"""The primitives that every algorithm is written against, and their implementations."""

@@ -1,0 +1,7 @@
+"""CUDA."""
+
+from gpuclust.backends.protocol.graph import GraphPrimitives
+
+
+class CudaGraph(GraphPrimitives):
+    """CUDA."""

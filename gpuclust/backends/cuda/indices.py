@@ -1,0 +1,7 @@
+"""CUDA."""
+
+from gpuclust.backends.protocol.indices import IndexPrimitives
+
+
+class CudaIndices(IndexPrimitives):
+    """CUDA."""

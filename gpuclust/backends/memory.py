@@ -1,0 +1,30 @@
+"""Host allocations that are refused up front when they cannot fit."""
+
+import math
+from typing import Any
+
+import numpy as np
+import psutil
+
+_ALWAYS_FITS = 1 << 26
+
+
+def too_large(what: str, n_bytes: float, place: str, way_out: str) -> MemoryError:
+    """Return the error for a result that `place` cannot hold."""
+    return MemoryError(f"{what} would need {n_bytes / 1e9:,.2f} GB, more than {place} has free. {way_out}")
+
+
+def require_host_memory(what: str, n_bytes: float, way_out: str) -> None:
+    """Raise now what overcommitted memory would otherwise turn into a killed process later."""
+    if n_bytes > _ALWAYS_FITS and n_bytes > psutil.virtual_memory().available:
+        raise too_large(what, n_bytes, "this machine", way_out)
+
+
+def host_result(shape: tuple[int, ...], dtype: Any, what: str, way_out: str) -> np.ndarray:
+    """Return an uninitialised array, or raise a `MemoryError` with its size and the way out."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    require_host_memory(what, n_bytes, way_out)
+    try:
+        return np.empty(shape, dtype)
+    except MemoryError:
+        raise too_large(what, n_bytes, "this process", way_out) from None

@@ -1,0 +1,7 @@
+"""Numba."""
+
+from gpuclust.backends.numpy.centers import NumpyCenters
+
+
+class NumbaCenters(NumpyCenters):
+    """Numba."""

@@ -1,0 +1,7 @@
+"""Numba."""
+
+from gpuclust.backends.numpy.graph import NumpyGraph
+
+
+class NumbaGraph(NumpyGraph):
+    """Numba."""

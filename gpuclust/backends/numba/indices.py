@@ -1,0 +1,7 @@
+"""Numba."""
+
+from gpuclust.backends.numpy.indices import NumpyIndices
+
+
+class NumbaIndices(NumpyIndices):
+    """Numba."""

@@ -1,0 +1,86 @@
+"""Exact distances between blocks of working rows. Matrix products only screen."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from gpuclust.backends.space import Distance
+
+DIRECT_FEATURES = 6
+"""Up to this many features, summing differences is faster than a matrix product and its recheck."""
+
+
+def squared_norms(rows: np.ndarray) -> np.ndarray:
+    """Return each row's squared length."""
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def paired_squares(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return the squared distance from each row of `left` to the same row of `right`."""
+    return squared_norms(left - right)
+
+
+def squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return all squared distances in float64, at least as accurate as differences in the rows' dtype."""
+    n_features = left.shape[1]
+    if n_features <= DIRECT_FEATURES or min(len(left), len(right)) <= 4:
+        return cdist(left, right, "sqeuclidean")
+    middle = left.mean(axis=0, dtype=np.float64)
+    near_left, near_right = left - middle, right - middle
+    norms = squared_norms(near_left)[:, None] + squared_norms(near_right)
+    near_left *= -2
+    squares = near_left @ near_right.T
+    squares += norms
+    # Cancellation costs log2(norms / squares) bits; float32 rows have 29 of them to spare.
+    norms *= 2.0**-24 if left.dtype == np.float32 else 2.0**-4
+    doubtful = np.flatnonzero(squares <= norms)
+    if len(doubtful) > squares.size // 4:
+        return cdist(left, right, "sqeuclidean")
+    step = max(1, (1 << 17) // n_features)
+    for start in range(0, len(doubtful), step):
+        rows, columns = np.divmod(doubtful[start : start + step], len(right))
+        squares[rows, columns] = paired_squares(left[rows].astype(np.float64, copy=False), right[columns])
+    return squares
+
+
+def block_distances(left: np.ndarray, right: np.ndarray, kind: Distance) -> np.ndarray:
+    """Return all distances of one kind, in float64."""
+    if kind == Distance.MANHATTAN:
+        return cdist(left, right, "cityblock")
+    squares = squared_distances(left, right)
+    return np.sqrt(squares, out=squares) if kind == Distance.EUCLIDEAN else squares
+
+
+class Screen:
+    """Finds rows' nearest centres by a matrix product, and rechecks the close calls directly."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        self.rows = rows
+        self.middle = rows[:: max(1, len(rows) // 32)].mean(axis=0, dtype=np.float64).astype(rows.dtype)
+        # The row of ones adds the centres' norms inside the product.
+        self.lifted = np.ones((rows.shape[1] + 1, len(rows)), rows.dtype)
+        centred = np.subtract(rows.T, self.middle[:, None], out=self.lifted[:-1])
+        self.norms = np.einsum("fi,fi->i", centred, centred)
+        # Bounds the rounding of centring and of the product, per unit of ‖x‖² + ‖v‖².
+        self.error = (rows.shape[1] + 8) * float(np.finfo(rows.dtype).eps)
+
+    def scores(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return (k, n) squared distances less each row's `norms`, and each row's bound on their error."""
+        lifted = np.empty((len(centers), len(self.lifted)), centers.dtype)
+        centred = centers - self.middle
+        lifted[:, -1] = squared_norms(centred)
+        np.multiply(centred, -2, out=lifted[:, :-1])
+        return lifted @ self.lifted, self.error * (self.norms + lifted[:, -1].max())
+
+    def nearest(self, centers: np.ndarray) -> np.ndarray:
+        """Return the number of each row's nearest centre."""
+        scores, error = self.scores(centers)
+        error *= 2
+        error += scores.min(axis=0)
+        contenders = (scores <= error).view(np.uint8)
+        # Where a row has one contender, this sum is its number. It is much faster than argmin across rows.
+        numbers = np.arange(len(centers), dtype=np.min_scalar_type(len(centers)))
+        labels = np.einsum("k,ki->i", numbers, contenders).astype(np.intp)
+        if np.count_nonzero(contenders) > len(labels):
+            close = (contenders.sum(axis=0, dtype=numbers.dtype) > 1).nonzero()[0]
+            labels[close] = cdist(self.rows[close], centers, "sqeuclidean").argmin(axis=1)
+        return labels

@@ -1,0 +1,7 @@
+"""Protocol."""
+
+from gpuclust.backends.protocol.rows import Rows
+
+
+class GraphPrimitives(Rows):
+    """Protocol."""

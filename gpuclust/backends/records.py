@@ -1,0 +1,106 @@
+"""The small host results of primitives. Threads, streamed blocks and Dask chunks combine through `merge`."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+class Additive:
+    """Base of dataclasses whose fields are all float64 sums."""
+
+    def merge(self, later: Self) -> Self:
+        """Combine with the record of the rows that follow."""
+        return type(self)(**{name: value + getattr(later, name) for name, value in vars(self).items()})
+
+
+@dataclass
+class Extent:
+    """What a first pass learns of the user's values."""
+
+    low: np.ndarray
+    """Least value of each column, as float64. Meaningless if there is a `bad_cell`."""
+    high: np.ndarray
+    bad_cell: tuple[int, int] | None = None
+    """Row and column of the first NaN or infinity."""
+    flat_row: int | None = None
+    """The first row that a row metric cannot normalise: zero for cosine, constant for correlation."""
+
+    def merge(self, later: "Extent") -> "Extent":
+        """Combine with the record of the rows that follow."""
+        return Extent(
+            np.minimum(self.low, later.low),
+            np.maximum(self.high, later.high),
+            self.bad_cell or later.bad_cell,
+            later.flat_row if self.flat_row is None else self.flat_row,
+        )
+
+
+@dataclass
+class CenterSums(Additive):
+    """What a Lloyd step needs of each cluster."""
+
+    weight: np.ndarray
+    """(starts, k): Σ w."""
+    total: np.ndarray
+    """(starts, k, d): Σ w x."""
+
+
+@dataclass
+class FuzzySums(CenterSums):
+    """The same with w u^m for w."""
+
+    objective: np.ndarray
+    """(starts,): J for the given centres and their best memberships."""
+
+
+@dataclass
+class ClusterCosts(Additive):
+    """How well each centre serves its rows. Each field is (starts, k), or (k,) from `assign`."""
+
+    weight: np.ndarray
+    cost: np.ndarray
+    """Σ w ‖x − v‖²."""
+
+
+@dataclass
+class SwapCosts(ClusterCosts):
+    """The same, with what each centre is worth."""
+
+    removal: np.ndarray
+    """Σ w (squared distance to the second nearest centre − to the nearest). Needs k ≥ 2."""
+
+
+@dataclass
+class FarRows:
+    """The rows farthest from their centres: farthest first, the lowest row number on a tie."""
+
+    limit: int
+    index: np.ndarray
+    cost: np.ndarray
+    """Squared distance, unweighted."""
+    label: np.ndarray
+
+    @classmethod
+    def top(cls, limit: int, index: np.ndarray, cost: np.ndarray, label: np.ndarray) -> "FarRows":
+        """Keep the best `limit` of some candidates."""
+        keep = np.lexsort((index, -cost))[:limit]
+        return cls(limit, index[keep], cost[keep], label[keep])
+
+    def merge(self, later: "FarRows") -> "FarRows":
+        """Combine with the record of the rows that follow."""
+        fields = ("index", "cost", "label")
+        return self.top(self.limit, *(np.concatenate([getattr(self, f), getattr(later, f)]) for f in fields))
+
+
+@dataclass
+class DrawnRows:
+    """An importance sample, in row order."""
+
+    index: np.ndarray
+    weight: np.ndarray
+    """The row's weight over its chance of being drawn."""
+
+    def merge(self, later: "DrawnRows") -> "DrawnRows":
+        """Combine with the record of the rows that follow."""
+        return DrawnRows(np.concatenate([self.index, later.index]), np.concatenate([self.weight, later.weight]))

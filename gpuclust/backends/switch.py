@@ -1,0 +1,109 @@
+"""Chooses the back end for a call."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+
+from gpuclust.backends.protocol import Data
+
+BACKENDS = ("auto", "cpu", "cuda", "numba", "numpy")
+GPU_ROWS = 10_000
+"""From this many host rows, ``"auto"`` uses a GPU."""
+COMPILED_ROWS = 5_000
+"""From this many rows, or this many multiply-adds in one pass, ``"cpu"`` is worth a wait for Numba."""
+COMPILED_WORK = 2e10
+
+_chosen: ContextVar[str] = ContextVar("gpuclust_backend", default="auto")
+
+
+def _checked(name: object, source: str) -> str:
+    if not isinstance(name, str) or name not in BACKENDS:
+        raise ValueError(f"{source} must be one of {', '.join(map(repr, BACKENDS))}; got {name!r}.")
+    return name
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Run the calls inside a ``with`` block on one back end.
+
+    An explicit ``backend=`` argument wins over this, and this wins over ``GPUCLUST_BACKEND``.
+
+    Parameters
+    ----------
+    name : {"auto", "cpu", "cuda", "numba", "numpy"}
+        The back end for calls that leave ``backend="auto"``, in this thread.
+    """
+    token = _chosen.set(_checked(name, "backend"))
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def available_backends() -> list[str]:
+    """List the back ends that can run here.
+
+    Returns
+    -------
+    list of str
+        ``"cuda"`` if a GPU is usable, then ``"numba"`` and ``"numpy"``.
+    """
+    from gpuclust.backends.cuda import device
+
+    return ["numba", "numpy"] if device.unusable_reason() else ["cuda", "numba", "numpy"]
+
+
+def requested_backend(name: str) -> str:
+    """Return what the argument, `use_backend` or the environment asks for, in that order."""
+    for source, value in (
+        ("backend", name),
+        ("backend", _chosen.get()),
+        ("GPUCLUST_BACKEND", os.environ.get("GPUCLUST_BACKEND") or "auto"),
+    ):
+        if _checked(value, source) != "auto":
+            return value
+    return "auto"
+
+
+def choose_backend(name: str, n_rows: int, work: float, on_device: bool, fitted: str | None = None) -> str:
+    """Return ``"cuda"``, ``"numba"`` or ``"numpy"``. A model stays on its `fitted` one while that is usable."""
+    name = requested_backend(name)
+    if name == "cuda" or (name == "auto" and (on_device or n_rows >= GPU_ROWS or fitted == "cuda")):
+        from gpuclust.backends.cuda import device
+
+        if on_device or name == "cuda" or fitted in (None, "cuda"):
+            reason = device.unusable_reason()
+            if not reason:
+                return "cuda"
+            if name == "cuda":
+                raise RuntimeError(f'backend="cuda" cannot run: {reason}')
+            if device.gpu_present():
+                _warn_once(reason)
+    if name in ("numba", "numpy"):
+        return name
+    if fitted in ("numba", "numpy"):
+        return fitted
+    return "numba" if n_rows >= COMPILED_ROWS or work >= COMPILED_WORK else "numpy"
+
+
+@cache
+def _warn_once(reason: str) -> None:
+    warnings.warn(f"gpuclust is using the CPU, although there is a GPU: {reason}", UserWarning, stacklevel=5)
+
+
+def data_class(backend: str) -> type[Data]:
+    """Import a back end and return its class."""
+    if backend == "cuda":
+        from gpuclust.backends.cuda.data import CudaData
+
+        return CudaData
+    if backend == "numba":
+        from gpuclust.backends.numba.data import NumbaData
+
+        return NumbaData
+    from gpuclust.backends.numpy.data import NumpyData
+
+    return NumpyData

@@ -1,0 +1,129 @@
+"""CPU threads over fixed row ranges, so that no result depends on how many threads there are."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import joblib
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Record = TypeVar("Record")
+
+
+class _Shared:
+    """Per-process state. A forked child inherits no threads, so it starts afresh."""
+
+    def __init__(self) -> None:
+        self.reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.reset)
+
+    def reset(self) -> None:
+        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gpuclust")
+        self.allowance = 0
+        self.blas_lock = threading.Lock()
+        self.blas_users = 0
+        self.blas_limit: Any = None
+
+
+_shared = _Shared()
+
+
+def thread_count() -> int:
+    """Return the process's CPU allowance, lowered by ``OMP_NUM_THREADS``."""
+    _shared.allowance = _shared.allowance or joblib.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(_shared.allowance, int(asked)) if asked.isdigit() and int(asked) else _shared.allowance
+
+
+def split_rows(n_rows: int, most: int) -> list[slice]:
+    """Cut rows into near-equal ranges of at most about `most`, an even number of them if several."""
+    count = -(-n_rows // max(most, 1))
+    if count <= 1:
+        return [slice(0, n_rows)]
+    size = -(-n_rows // (count + count % 2))
+    if size > 256:
+        size += -size % 64  # whole SIMD tiles
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def for_each(work: Callable[[Item], object], items: Sequence[Item]) -> None:
+    """Call `work` on every item, on all threads. An error or Ctrl-C stops after the items in hand."""
+    helpers = min(thread_count(), len(items)) - 1 if len(items) > 1 else 0
+    if not helpers:
+        for item in items:
+            work(item)
+        return
+    waiting = list(reversed(items))
+
+    def drain() -> None:
+        try:
+            while True:
+                try:
+                    item = waiting.pop()
+                except IndexError:
+                    return
+                work(item)
+        finally:
+            waiting.clear()
+
+    # The caller works too and withdraws unstarted helpers, so nested and concurrent calls cannot deadlock.
+    futures = [_shared.pool.submit(drain) for _ in range(helpers)]
+    try:
+        drain()
+    finally:
+        for future in futures:
+            if not future.cancel():
+                future.result()
+
+
+def fold(
+    work: Callable[[Item], Record],
+    items: Sequence[Item],
+    merge: Callable[[Any, Any], Any] = lambda earlier, later: earlier.merge(later),
+) -> Record:
+    """Return the records of all items, merged in the items' order as soon as their turn comes."""
+    if len(items) == 1:
+        return work(items[0])
+    lock = threading.Lock()
+    early: dict[int, Record] = {}
+    merged: Any = None
+    turn = 0
+
+    def run(number: int) -> None:
+        nonlocal merged, turn
+        record = work(items[number])
+        with lock:
+            early[number] = record
+            while turn in early:
+                merged = merge(merged, early.pop(turn)) if turn else early.pop(turn)
+                turn += 1
+
+    for_each(run, range(len(items)))
+    return merged
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS on one thread, as its bits change with its thread count. Concurrent users share one limit."""
+    with _shared.blas_lock:
+        if not _shared.blas_users:
+            _shared.blas_limit = _blas().limit(limits=1)
+        _shared.blas_users += 1
+    try:
+        yield
+    finally:
+        with _shared.blas_lock:
+            _shared.blas_users -= 1
+            if not _shared.blas_users:
+                _shared.blas_limit.restore_original_limits()

@@ -1,0 +1,1 @@
+"""Where users' arguments enter: each is checked once, here."""

@@ -1,0 +1,1 @@
+"""Validity indices, objectives, distances and neighbours."""
