@@ -86,6 +86,9 @@ class Run:
         threshold = self.stopping.threshold if may_converge else -1.0
         self._take_step(np.array([start]), self.centers[[start]], centers[None], threshold)
 
+    def release(self) -> None:
+        """Free what is kept for each row. The run has ended, and only its attributes are still needed."""
+
     def _take_step(self, starts: np.ndarray, before: np.ndarray, after: np.ndarray, threshold: float) -> None:
         change = np.subtract(after, before, dtype=np.float64)
         movements = np.einsum("skf,skf->s", change, change).tolist()

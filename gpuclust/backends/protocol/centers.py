@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from gpuclust.backends.memory import require_host_memory
 from gpuclust.backends.protocol.rows import PerRow, Rows
 from gpuclust.backends.records import CenterSums, ClusterCosts, DrawnRows, FarRows, FuzzySums, SwapCosts
 from gpuclust.backends.runs import Run, Stopping
@@ -66,6 +67,16 @@ class CenterPrimitives(Rows):
     @abstractmethod
     def distances(self, other: Self, kind: Distance, unit: float) -> PerRow:
         """Return `unit` times the distance from every row to every row of `other`, in the working dtype."""
+
+    def require_memberships(self, n_clusters: int) -> None:
+        """Raise the `MemoryError` of `memberships` now, before a fit is spent on it."""
+        if isinstance(self.values, np.ndarray):
+            n_bytes = self.n_rows * n_clusters * self.space.dtype.itemsize
+            require_host_memory("The memberships", n_bytes, MEMBERSHIPS_WAY_OUT)
+
+    def labels(self, centers: np.ndarray) -> PerRow:
+        """Return the labels of `assign` alone."""
+        return self.assign(centers)[0]
 
     def cluster_costs(self, batch: np.ndarray) -> ClusterCosts:
         """Assign the rows, and sum their squared distances by cluster."""

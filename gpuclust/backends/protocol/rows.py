@@ -25,6 +25,8 @@ class Rows(ABC):
     """Working weights, a float64 host array, or None for all ones."""
     is_working = False
     """Whether `values` are working values already, as in a sample."""
+    came_from_device = False
+    """Whether the user's rows were on a GPU, even if `values` is a downloaded copy."""
 
     def __init__(self, values: Any, first_row: int = 0, may_copy: bool = True) -> None:
         """Wrap a 2-D array of any real dtype and strides, which is never written to.
@@ -78,3 +80,7 @@ class Rows(ABC):
     def sample(self, size: int, rng: np.random.Generator) -> Self:
         """Return a uniform sample of at most `size` rows, or these rows themselves if they are that few."""
         return self if self.n_rows <= size else self.subset(self.choose_rows(size, rng))
+
+    def gathered(self) -> Self:
+        """Return all rows in one process. Only for data that is known to be small."""
+        return self

@@ -1,0 +1,159 @@
+"""What `KMeans` and `FuzzyCMeans` share."""
+
+import warnings
+from abc import abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuclust._estimator import Clusterer
+from gpuclust.algorithms.seeds import Seeds
+from gpuclust.backends.protocol import Data
+from gpuclust.backends.records import ClusterCosts
+from gpuclust.backends.runs import Run
+from gpuclust.inputs.arrays import to_host
+from gpuclust.inputs.limits import MAX_CLUSTERS
+from gpuclust.inputs.opening import check_cluster_count, deliver, open_data
+from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real
+from gpuclust.inputs.tables import Table, read_table
+
+METRICS = ("euclidean", "cosine", "correlation")
+
+
+class CenterClusterer(Clusterer):
+    """Base of the estimators that describe each cluster by a centre."""
+
+    n_clusters: int
+    init: Any
+    max_iter: int
+    tol: float
+    metric: str
+    max_samples: int | None
+    backend: str
+    verbose: bool
+    cluster_centers_: np.ndarray
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the clusters.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            An array, memmap, list, frame, device array or Dask array. It is never modified.
+        y : ignored
+            Present for pipelines.
+        sample_weight : array-like of shape (n_samples,), optional
+            How much each row counts. A row of weight zero is labelled but moves nothing.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        self._check_parameters()
+        with self._fitting(X) as table:
+            check_cluster_count(table, self.n_clusters)
+            given = self._given_centers(table.values.shape[1])
+            return self._fit_data(self._open(table, sample_weight, given))
+
+    def predict(self, X: Any) -> Any:
+        """Label each row with its nearest centre, the lowest number on a tie.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the features seen in `fit`.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            int32 labels, where `X` lives: NumPy, CuPy or Dask.
+        """
+        data, centers = self._open_fitted(X)
+        return deliver(data, data.labels(centers))
+
+    @abstractmethod
+    def _fit_data(self, data: Data) -> Self:
+        """Fit rows that are already checked and opened under this metric."""
+
+    def _check_parameters(self) -> None:
+        check_integer("n_clusters", self.n_clusters, 1, MAX_CLUSTERS)
+        check_integer("max_iter", self.max_iter, 1)
+        check_real("tol", self.tol, 0)
+        check_option("metric", self.metric, METRICS)
+        check_flag("verbose", self.verbose)
+        if self.max_samples is not None:
+            check_integer("max_samples", self.max_samples, self.n_clusters)
+
+    def _working_dtype(self) -> Any:
+        """Return the dtype to compute in, if the input's own will not do."""
+        return None
+
+    def _open(self, table: Table, sample_weight: Any, centers: np.ndarray | None, fitted: str | None = None) -> Data:
+        return open_data(
+            table,
+            backend=self.backend,
+            metric=self.metric,
+            sample_weight=sample_weight,
+            n_clusters=self.n_clusters,
+            centers=centers,
+            fitted=fitted,
+            dtype=self._working_dtype(),
+        )
+
+    def _open_fitted(self, X: Any, sample_weight: Any = None) -> tuple[Data, np.ndarray]:
+        """Return new rows, and the fitted centres as their working values."""
+        table = self._read(X, reset=False)
+        data = self._open(table, sample_weight, self.cluster_centers_, self.backend_)
+        return data, data.space.centers_to_working(self.cluster_centers_)
+
+    def _given_centers(self, n_features: int) -> np.ndarray | None:
+        """Return `init` as checked float64 centres, or None if it names a method."""
+        if isinstance(self.init, str):
+            return None
+        shape = (self.n_clusters, n_features)
+        if np.shape(self.init) != shape:
+            raise ValueError(f"init must name a method, or be centres of shape {shape}; got shape {np.shape(self.init)}.")
+        checked = open_data(read_table(self.init, "init"), backend="numpy", metric=self.metric)
+        return to_host(checked.values).astype(np.float64)
+
+    def _working_init(self, data: Data) -> str | np.ndarray:
+        given = self._given_centers(data.n_features)
+        return self.init if given is None else data.space.rows_to_working(given)
+
+    def _training_rows(self, data: Data, seeds: Seeds) -> Data:
+        return data if self.max_samples is None else data.sample(self.max_samples, seeds.rng("max_samples"))
+
+    def _store_solution(self, data: Data, trained: Data, run: Run, start: int) -> tuple[np.ndarray, ClusterCosts]:
+        """Number the clusters, label all rows, and return the working centres with their costs."""
+        space, centers = data.space, run.centers[start]
+        order = _ascending(centers) if isinstance(self.init, str) else np.arange(len(centers))
+        self.cluster_centers_ = space.centers_to_user(centers[order])
+        # Labels come from the stored centres, rounding and numbering included, so that `predict` agrees.
+        centers = space.centers_to_working(self.cluster_centers_)
+        labels, costs = data.assign_after(run, start, centers, order) if trained is data else data.assign(centers)
+        run.release()
+        self.labels_ = deliver(data, labels)
+        path = run.paths[start] if run.stopping.keep_path else [run.paths[start][0], run.centers[start]]
+        with np.errstate(over="ignore"):
+            self.center_history_ = space.centers_to_user(np.stack([step[order] for step in path]))
+        self.n_iter_ = int(run.n_iter[start])
+        self.backend_ = data.backend
+        self.n_features_in_ = data.n_features
+        return centers, costs
+
+    def _warn_of_missing_clusters(self, found: int) -> None:
+        if found < self.n_clusters:
+            warnings.warn(
+                f"Number of distinct clusters ({found}) found smaller than n_clusters ({self.n_clusters}). "
+                "X may have too few distinct rows.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+
+
+def _ascending(centers: np.ndarray) -> np.ndarray:
+    """Return the order of centres by first feature, then by the next on a tie."""
+    order = np.argsort(centers[:, 0], kind="stable")
+    return order if np.diff(centers[order, 0]).all() else np.lexsort(centers.T[::-1])

@@ -1,0 +1,83 @@
+"""What all estimators share: feature names, pickles, and lists of members."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csc_array, issparse
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpuclust.inputs.arrays import place_of, to_host
+from gpuclust.inputs.parameters import check_real
+from gpuclust.inputs.tables import Table, read_table
+
+FORMAT_VERSION = 1
+"""Of pickles. Raise it, and migrate in `__setstate__`, when a stored attribute changes."""
+
+
+class Clusterer(ClusterMixin, BaseEstimator):
+    """Base of the estimators. Their attributes are parameters, arrays and plain values only."""
+
+    @contextmanager
+    def _fitting(self, X: Any) -> Iterator[Table]:
+        """Read the rows to fit. A fit that fails or is interrupted leaves the estimator as it was."""
+        before = dict(vars(self))
+        try:
+            yield self._read(X, reset=True)
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _read(self, X: Any, reset: bool) -> Table:
+        """Read rows, and record their features or compare them with the recorded ones."""
+        if not reset:
+            check_is_fitted(self)
+        table = read_table(X)
+        names = None if reset else getattr(self, "feature_names_in_", None)
+        if names is not None and table.columns is not None and set(table.columns) == set(names):
+            for position, (given, fitted) in enumerate(zip(table.columns, names, strict=False)):
+                if given != fitted:
+                    raise ValueError(
+                        "The feature names should match those that were passed during fit.\n"
+                        "Feature names must be in the same order as they were in fit.\n"
+                        f"Column {position} is {given!r}, but was {fitted!r}. Pass X[model.feature_names_in_]."
+                    )
+        validate_data(self, table.values if table.columns is None else X, reset=reset, skip_check_array=True)
+        return table
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: v if place_of(v) == "host" else to_host(v) for name, v in vars(self).items()}
+        return {**state, "_format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        version = state.pop("_format_version")
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"This model was stored in format {version}, but this gpuclust reads up to {FORMAT_VERSION}. "
+                "Upgrade gpuclust."
+            )
+        vars(self).update(state)
+
+
+def members_above(memberships: Any, threshold: Any, names: Any = None) -> list[np.ndarray]:
+    """Return, per column, the rows whose membership exceeds `threshold`: strongest first, then in row order."""
+    threshold = check_real("threshold", threshold, 0, 1)
+    if names is not None:
+        names = to_host(names)
+        if names.shape != memberships.shape[:1]:
+            raise ValueError(f"names must have one entry a row ({memberships.shape[0]}); got shape {names.shape}.")
+    if issparse(memberships):
+        by_column = csc_array(memberships)
+    else:
+        dense = to_host(memberships)
+        above = np.nonzero(dense > np.float64(threshold))
+        by_column = csc_array((dense[above], above), shape=dense.shape)
+    members = []
+    for start, stop in zip(by_column.indptr[:-1], by_column.indptr[1:], strict=True):
+        rows, strength = by_column.indices[start:stop], by_column.data[start:stop]
+        strongest = np.lexsort((rows, -strength))[: np.count_nonzero(strength > np.float64(threshold))]
+        members.append(rows[strongest].astype(np.intp) if names is None else names[rows[strongest]])
+    return members

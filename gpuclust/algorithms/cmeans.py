@@ -1,0 +1,121 @@
+"""Fuzzy c-means: restarts, and a fuzzifier that does not collapse the centres."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuclust._progress import Tick, silent
+from gpuclust.algorithms.kmeans import KMeansPlan, solve_kmeans
+from gpuclust.algorithms.lloyd import lloyd, total_variance
+from gpuclust.algorithms.seeding import search_sample, search_size, starting_centers
+from gpuclust.algorithms.seeds import Seeds
+from gpuclust.backends.numpy.distances import squared_distances
+from gpuclust.backends.protocol import Data
+from gpuclust.backends.runs import Run, Status, Stopping
+from gpuclust.backends.threads import split_rows
+
+COLLAPSED = 0.25
+"""The closest two centres have collapsed when nearer than this share of the closest two k-means centres."""
+LEAST_AUTO_M = 1.01
+
+
+@dataclass(frozen=True)
+class FuzzyPlan:
+    """Checked parameters."""
+
+    init: str | np.ndarray
+    """A method, or (k, d) working centres."""
+    m: float | None
+    """None chooses it."""
+    n_init: int
+    max_iter: int
+    tol: float
+
+
+@dataclass
+class FuzzySolution:
+    """The best start of a fit."""
+
+    run: Run
+    start: int
+    m: float
+    collapsed: bool
+    safe_m: float | None = None
+    """Where a given m collapsed the centres, one that does not."""
+
+
+def closest_gap(centers: np.ndarray) -> float:
+    """Return the distance between the closest two centres."""
+    least = np.inf
+    for part in split_rows(len(centers), 1 + (1 << 20) // len(centers)):
+        squares = squared_distances(centers[part], centers[part.start :])
+        np.fill_diagonal(squares, np.inf)
+        least = min(least, squares.min())
+    return float(np.sqrt(least))
+
+
+def solve_cmeans(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds, tick: Tick = silent) -> FuzzySolution:
+    """Fit with the plan's m, or with the first of 2, 1.6, 1.36, ... that keeps the centres apart."""
+    threshold = plan.tol**2 * total_variance(data) if plan.tol else -1.0
+    stopping = Stopping(plan.max_iter, threshold, keep_path=True)
+    sample, starts, hard = _starts(data, k, plan, seeds)
+    least_gaps = [COLLAPSED * closest_gap(centers) for centers in hard]
+
+    def lower_until_apart(rows: Data, m: float, stopping: Stopping) -> FuzzySolution:
+        while True:
+            lower = round(1 + 0.6 * (m - 1), 6)
+            last = lower < LEAST_AUTO_M
+            # From k-means centres, a collapse can be seen coming and need not be run to its slow end.
+            solution = _best_start(rows, starts, least_gaps, m, stopping, tick, hard is starts and not last)
+            if last or not solution.collapsed:
+                return solution
+            m = lower
+
+    trial = replace(stopping, keep_path=False)
+    if plan.m is None:
+        m = 2.0 if sample is data else lower_until_apart(sample, 2.0, trial).m
+        return lower_until_apart(data, m, stopping)
+    solution = _best_start(data, starts, least_gaps, plan.m, stopping, tick, give_up=False)
+    if solution.collapsed:
+        solution.safe_m = lower_until_apart(sample, min(2.0, 1 + 0.6 * (plan.m - 1)), trial).m
+    return solution
+
+
+def _starts(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds) -> tuple[Data, np.ndarray, np.ndarray]:
+    """Return a sample, the starts, and the k-means centres that each start leads to."""
+    if not isinstance(plan.init, str):
+        sample = data.sample(search_size(data.n_rows, k), seeds.rng("sample")).gathered()
+        starts = plan.init[None]
+    else:
+        sample = search_sample(data, k, seeds)
+        if plan.init == "k-means":
+            fits = (solve_kmeans(sample, k, KMeansPlan(), seeds.child("k-means", i)) for i in range(plan.n_init))
+            starts = np.stack([run.centers[start] for run, start in fits])
+            return sample, starts, starts
+        starts = starting_centers(data if plan.init == "random" else sample, k, plan.init, range(plan.n_init), seeds)
+    stopping = Stopping(KMeansPlan.max_iter, KMeansPlan.tol * total_variance(sample) / data.n_features)
+    return sample, starts, np.stack([lloyd(sample, start[None], stopping).centers[0] for start in starts])
+
+
+def _best_start(
+    data: Data, starts: np.ndarray, least_gaps: list[float], m: float, stopping: Stopping, tick: Tick, give_up: bool
+) -> FuzzySolution:
+    size = data.batch_size(starts.shape[1])
+
+    def run_batch(first: int) -> tuple[float, FuzzySolution]:
+        run = data.start_fuzzy(starts[first : first + size], m, stopping)
+        next_look = 4
+        while Status.RUNNING in run.status.tolist():
+            before = int(run.n_iter.sum())
+            run.advance()
+            tick(int(run.n_iter.sum()) - before)
+            if give_up and len(starts) == 1 and run.n_iter[0] >= next_look:
+                next_look += 1 + next_look // 2
+                # Far below the limit, so that it makes no difference when a back end looks.
+                if closest_gap(run.centers[0]) < least_gaps[0] / 4:
+                    break
+        scores = data.fuzzy_sums(run.centers, m).objective if len(starts) > 1 else np.zeros(1)
+        best = int(scores.argmin())
+        return scores[best], FuzzySolution(run, best, m, closest_gap(run.centers[best]) < least_gaps[first + best])
+
+    return min(map(run_batch, range(0, len(starts), size)), key=lambda result: result[0])[1]

@@ -1,0 +1,67 @@
+"""Starting centres, and the sample on which large data is searched."""
+
+import math
+
+import numpy as np
+
+from gpuclust.algorithms.seeds import Seeds
+from gpuclust.backends.protocol import Data
+
+WARD_ROWS = 2_000
+MAX_WARD_CLUSTERS = 5_000
+
+
+def starting_centers(data: Data, k: int, init: str, starts: range, seeds: Seeds) -> np.ndarray:
+    """Return (starts, k, d) centres for "k-means++", "random" or "ward"."""
+    rngs = [seeds.rng("start", start) for start in starts]
+    if init == "ward":
+        return np.stack([ward_centers(data, k, rng) for rng in rngs])
+    if init == "random":
+        rows = np.stack([np.resize(data.choose_rows(k, rng, by_weight=True), k) for rng in rngs])
+    else:
+        trials = 2 + int(math.log(k))
+        rows = data.seed_plus_plus(np.stack([rng.random((k, trials)) for rng in rngs]))
+    return data.take(rows.ravel()).reshape(len(rngs), k, -1)
+
+
+def ward_centers(data: Data, k: int, rng: np.random.Generator) -> np.ndarray:
+    """Return the means of Ward's clusters of a bounded sample."""
+    from scipy.cluster.hierarchy import fcluster, ward
+
+    if k > MAX_WARD_CLUSTERS:
+        raise ValueError(f'init="ward" is limited to n_clusters={MAX_WARD_CLUSTERS:,}. Use "k-means++".')
+    chosen = data.choose_rows(max(WARD_ROWS, 2 * k), rng, by_weight=True)
+    rows = data.take(chosen)
+    if len(rows) <= k:
+        return np.resize(rows, (k, data.n_features))
+    tree = ward(rows)
+    # Cutting by merge number, not height, gives exactly k clusters when heights tie.
+    labels = fcluster(tree, k, "maxclust_monocrit", monocrit=np.arange(len(tree), dtype=float))
+    centers = np.stack([rows[labels == label].mean(axis=0, dtype=np.float64) for label in range(1, k + 1)])
+    if data.space.unit_centers:
+        centers /= np.maximum(np.linalg.norm(centers, axis=1, keepdims=True), np.finfo(float).tiny)
+    return centers.astype(rows.dtype)
+
+
+def search_size(n_rows: int, k: int) -> int:
+    """Return how many rows suffice to search for `k` centres."""
+    return max(8192, 32 * k, min(256 * k, n_rows // 8))
+
+
+def search_sample(data: Data, k: int, seeds: Seeds) -> Data:
+    """Return small data as it is, and large data as a weighted sample that keeps its rare clusters.
+
+    Half the draws go by squared distance to rough centres, which finds small far groups that a uniform
+    sample misses. The other half are shared equally among the rough clusters.
+    """
+    size = search_size(data.n_rows, k)
+    if data.n_rows <= 2 * size:
+        return data.gathered()
+    rng = seeds.rng("sample")
+    uniform = data.sample(size // 4, rng)
+    rough = uniform.take(uniform.seed_plus_plus(rng.random((1, k, 1)))[0])
+    costs = data.cluster_costs(rough[None])
+    weight, total = costs.weight[0], costs.cost.sum()
+    floor = np.divide(size / 2 / np.count_nonzero(weight), weight, out=np.zeros(k), where=weight > 0)
+    drawn = data.draw_rows(rough, size / 2 / total if total else 0.0, floor, int(rng.integers(2**63)))
+    return data.subset(drawn.index, drawn.weight / drawn.weight.max())

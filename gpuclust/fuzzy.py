@@ -1,0 +1,214 @@
+"""The fuzzy c-means estimator."""
+
+import math
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust._center_estimator import CenterClusterer
+from gpuclust._estimator import members_above
+from gpuclust._progress import progress
+from gpuclust.algorithms.cmeans import FuzzyPlan, solve_cmeans
+from gpuclust.backends.protocol import Data
+from gpuclust.inputs.limits import MAX_STARTS
+from gpuclust.inputs.opening import deliver
+from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, check_seed, is_auto
+
+
+class FuzzyCMeans(CenterClusterer):
+    """Fuzzy c-means clustering: every row belongs to every cluster to some degree.
+
+    Parameters
+    ----------
+    n_clusters : int, default=3
+        The number of clusters.
+    m : float or "auto", default="auto"
+        The fuzzifier, above 1. Near 1 the result is that of k-means. "auto" is 2 unless that draws centres
+        onto one another, as it does with many features; then ``m - 1`` shrinks by 0.6 until they stay apart.
+        A given value is obeyed, with a warning if the centres collapse.
+    init : {"k-means", "k-means++", "random"} or array of shape (n_clusters, n_features), default="k-means"
+        The centres of a default `KMeans` (of a sample, if the data is large), k-means++ rows, random rows,
+        or given centres. Given centres keep their numbering. Otherwise numbers follow ascending centres.
+    n_init : int, default=1
+        The number of starts. The one with the lowest objective is kept. Given centres run once.
+    max_iter : int, default=300
+        The most iterations in one run.
+    tol : float, default=1e-4
+        A run ends when the centres move by at most `tol` times the rows' RMS distance from their mean.
+        0 runs `max_iter` iterations.
+    keep_memberships : bool, default=True
+        Whether to store `memberships_`. The fit itself never needs an n_samples × n_clusters array.
+    metric : {"euclidean", "cosine", "correlation"}, default="euclidean"
+        "cosine" scales rows and centres to length 1. "correlation" standardises each row, as Mfuzz does.
+        Centres and the objective then refer to those normalised rows.
+    max_samples : int, optional
+        Train on a seeded sample of this many rows, then label all rows.
+    random_state : int, numpy.random.Generator or numpy.random.RandomState, optional
+        With an integer, every fit on one back end and machine gives identical bits.
+    backend : {"auto", "cuda", "cpu", "numba", "numpy"}, default="auto"
+        Where to compute.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The centres, in the dtype computed in. float32 data that lies very far from zero gets float64.
+    memberships_ : array of shape (n_samples, n_clusters) or None
+        Each row's memberships, which sum to 1. NumPy, CuPy or Dask, as `X` was. None if not kept.
+    labels_ : array of shape (n_samples,)
+        Each row's cluster of largest membership; equal to ``predict(X)``.
+    m_ : float
+        The fuzzifier used.
+    objective_ : float
+        J, the sum over rows and clusters of weight × membership ** m × squared distance.
+    objective_history_ : ndarray of shape (n_iter_,)
+        J of the training rows after each iteration.
+    center_history_ : ndarray of shape (n_iter_ + 1, n_clusters, n_features)
+        The starting centres, then those after each iteration.
+    n_iter_ : int
+        The iterations of the run that was kept.
+    backend_ : str
+        The back end that did the fit.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of str
+        The column names seen in `fit`, if there were any.
+
+    Examples
+    --------
+    >>> from gpuclust import FuzzyCMeans
+    >>> model = FuzzyCMeans(2, random_state=0).fit([[0, 0], [0, 1], [9, 0], [9, 1]])
+    >>> model.predict_proba([[4.5, 0.5]]).round(2)
+    array([[0.5, 0.5]])
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 3,
+        *,
+        m: float | str = "auto",
+        init: Any = "k-means",
+        n_init: int = 1,
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        keep_memberships: bool = True,
+        metric: str = "euclidean",
+        max_samples: int | None = None,
+        random_state: Any = None,
+        backend: str = "auto",
+        verbose: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.m = m
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.keep_memberships = keep_memberships
+        self.metric = metric
+        self.max_samples = max_samples
+        self.random_state = random_state
+        self.backend = backend
+        self.verbose = verbose
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return each row's memberships.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the features seen in `fit`.
+
+        Returns
+        -------
+        array of shape (n_samples, n_clusters)
+            Rows that sum to 1, where `X` lives. A row on one or more centres is shared equally among them.
+        """
+        data, centers = self._open_fitted(X)
+        return deliver(data, data.memberships(centers, self.m_))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the negated objective J of `X`, so that greater is better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the features seen in `fit`.
+        y : ignored
+            Present for pipelines.
+        sample_weight : array-like of shape (n_samples,), optional
+            How much each row counts.
+
+        Returns
+        -------
+        float
+            Minus J at the fitted centres. Values at different `m_` cannot be compared.
+        """
+        return -self._objective(*self._open_fitted(X, sample_weight))
+
+    def members(self, threshold: float = 0.5, names: Any = None) -> list[np.ndarray]:
+        """List the rows that belong to each cluster by more than a threshold.
+
+        Parameters
+        ----------
+        threshold : float, default=0.5
+            Below 0.5, a row can be in several lists.
+        names : array-like of shape (n_samples,), optional
+            Names to return in place of row positions, such as a frame's index.
+
+        Returns
+        -------
+        list of ndarray
+            For each cluster, its rows, strongest first.
+        """
+        check_is_fitted(self)
+        if self.memberships_ is None:
+            raise ValueError("members needs a fit with keep_memberships=True. Or use predict_proba.")
+        return members_above(self.memberships_, threshold, names)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if not is_auto(self.m):
+            check_real("m", self.m, 1, above=True)
+        if isinstance(self.init, str):
+            check_option("init", self.init, ("k-means", "k-means++", "random"), "an array of centres")
+        check_integer("n_init", self.n_init, 1, MAX_STARTS)
+        check_flag("keep_memberships", self.keep_memberships)
+
+    def _working_dtype(self) -> Any:
+        # Memberships near 1 / k, raised to a large m, would underflow in float32.
+        return np.float64 if not is_auto(self.m) and float(self.m) * math.log2(self.n_clusters) > 80 else None
+
+    def _objective(self, data: Data, centers: np.ndarray) -> float:
+        return float(data.space.cost(data.fuzzy_sums(centers[None], self.m_).objective[0]))
+
+    def _fit_data(self, data: Data) -> Self:
+        k, seeds = int(self.n_clusters), check_seed(self.random_state)
+        if self.keep_memberships:
+            data.require_memberships(k)
+        trained = self._training_rows(data, seeds)
+        m = None if is_auto(self.m) else float(self.m)
+        plan = FuzzyPlan(self._working_init(data), m, int(self.n_init), int(self.max_iter), float(self.tol))
+        with progress(self.verbose, "fuzzy c-means") as tick:
+            solution = solve_cmeans(trained, k, plan, seeds, tick)
+        centers, _ = self._store_solution(data, trained, solution.run, solution.start)
+        self.m_: float = solution.m
+        self.objective_ = self._objective(data, centers)
+        last = self.objective_ if trained is data else self._objective(trained, centers)
+        earlier = data.space.cost(np.array(solution.run.objectives[solution.start][1:]))
+        self.objective_history_ = np.append(earlier, last)
+        self.memberships_ = deliver(data, data.memberships(centers, self.m_)) if self.keep_memberships else None
+        if solution.safe_m:
+            warnings.warn(
+                f"With m={self.m_:g}, centres collapsed onto one another, so the memberships say little. "
+                f'Use m="auto", or m={solution.safe_m:.3g}.',
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        else:
+            self._warn_of_missing_clusters(len({center.tobytes() for center in centers}))
+        return self

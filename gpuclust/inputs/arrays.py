@@ -1,0 +1,41 @@
+"""Where an array lives, and bringing it to the host."""
+
+import sys
+from typing import Any, Literal
+
+import numpy as np
+
+Place = Literal["host", "device", "dask"]
+_DLPACK_CUDA = (2, 13)  # kDLCUDA and kDLCUDAManaged
+
+
+def is_from(value: Any, module: str, *names: str) -> bool:
+    """Return whether `value` is one of a library's classes, without importing that library."""
+    library = sys.modules.get(module)
+    return isinstance(value, tuple(getattr(library, name) for name in names if hasattr(library, name)))
+
+
+def place_of(array: Any) -> Place:
+    """Return where an array or frame lives."""
+    if isinstance(array, np.ndarray | type):
+        return "host"
+    if is_from(array, "dask.array", "Array"):
+        return "dask"
+    if is_from(array, "cudf", "DataFrame", "Series"):
+        return "device"
+    on_gpu = hasattr(type(array), "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CUDA
+    return "device" if on_gpu else "host"
+
+
+def to_host(array: Any) -> np.ndarray:
+    """Return anything array-like as a NumPy array, downloading or computing it if need be."""
+    if place_of(array) == "dask":
+        array = array.compute()
+    if place_of(array) == "device":
+        from gpuclust.backends.cuda import device
+
+        return device.to_host(device.as_device_array(array))
+    if is_from(array, "torch", "Tensor"):
+        tensor, torch = array.detach(), sys.modules["torch"]
+        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    return np.asarray(array)

@@ -1,0 +1,192 @@
+"""Turns whatever holds a user's rows into a 2-D array of real numbers, copying as little as possible."""
+
+import mmap
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gpuclust.backends.space import working_dtype
+from gpuclust.backends.threads import split_rows
+from gpuclust.inputs.arrays import Place, is_from, place_of, to_host
+from gpuclust.inputs.limits import MAX_FEATURES, MAX_ROWS
+
+TRANSPOSE_HINT = "Rows are objects and columns are features: if your objects are the columns, pass X.T."
+
+
+@dataclass
+class Table:
+    """A user's rows, with the right shape and dtype. Their values are not yet checked."""
+
+    values: Any
+    place: Place = "host"
+    columns: list[Any] | None = None
+    may_copy: bool = True
+    """False for a file on disk, and for values that are already our one copy."""
+    name: str = "X"
+
+    def cell_error(self, row: int, column: int, fault: str) -> ValueError:
+        """Return the error for a missing or infinite value."""
+        label = f"{column}" if self.columns is None else f"{column} ({self.columns[column]!r})"
+        return ValueError(
+            f"{self.name} contains {fault}, first at row {row}, column {label}. "
+            "Drop such rows or fill them in, for example with sklearn.impute.SimpleImputer."
+        )
+
+
+def read_table(X: Any, name: str = "X") -> Table:
+    """Return `X` as a table, or raise an error that says what to pass instead."""
+    if isinstance(X, Table):
+        return X
+    table = Table(X, place_of(X), name=name)
+    if table.place == "dask":
+        _check_dimensions(table)
+        from gpuclust.backends.dask.chunks import row_chunks
+
+        table.values = row_chunks(X)
+    elif table.place == "device":
+        from gpuclust.backends.cuda import device
+
+        if is_from(X, "cudf", "DataFrame"):
+            table.columns = list(X.columns)
+            _column_dtype(table, list(X.dtypes))
+        table.values = device.as_device_array(X)
+    elif is_from(X, "pandas", "DataFrame") or is_from(X, "polars", "DataFrame"):
+        _read_frame(table, X)
+    else:
+        _read_array(table, X)
+    _check_dimensions(table)
+    _check_size(table)
+    _check_dtype(table)
+    return table
+
+
+def _read_array(table: Table, X: Any) -> None:
+    if issparse(X):
+        raise TypeError(
+            f"{table.name} is sparse, but dense data is required. Pass {table.name}.toarray(), "
+            "or reduce it first with sklearn.decomposition.TruncatedSVD."
+        )
+    if is_from(X, "polars", "LazyFrame"):
+        raise TypeError(f"{table.name} is a lazy frame. Pass {table.name}.collect().")
+    if is_from(X, "dask.dataframe", "DataFrame"):
+        raise TypeError(f"{table.name} is a Dask frame. Pass {table.name}.to_dask_array().")
+    try:
+        table.values = to_host(X)
+    except ValueError as error:
+        raise ValueError(
+            f"{table.name} is ragged: its rows differ in length. Pass rows that all have the same features."
+        ) from error
+    base = table.values
+    while isinstance(base, np.ndarray | memoryview):
+        base = base.base if isinstance(base, np.ndarray) else base.obj
+    table.may_copy = not isinstance(base, mmap.mmap)
+    if table.values.ndim == 2 and np.ma.is_masked(X):
+        row, column = divmod(int(np.ma.getmaskarray(X).argmax()), X.shape[1])
+        raise table.cell_error(row, column, "a masked (NaN) entry")
+
+
+def _read_frame(table: Table, frame: Any) -> None:
+    table.columns = list(frame.columns)
+    pandas = is_from(frame, "pandas", "DataFrame")
+    if pandas:
+        frame = frame.infer_objects() if any(dtype.kind == "O" for dtype in frame.dtypes) else frame
+        dtypes = [_pandas_dtype(frame, column, dtype) for column, dtype in enumerate(frame.dtypes)]
+    else:
+        dtypes = [_polars_dtype(column) for column in frame.head(0)]
+    dtype = _column_dtype(table, dtypes)
+    rows = frame.iloc if pandas else frame
+    first, again = rows[:2].to_numpy(), rows[:2].to_numpy()
+    if frame.shape[1] and first.dtype.kind in "biuf" and np.may_share_memory(first, again):
+        table.values = frame.to_numpy()
+        return
+    # Copying straight to rows of the working dtype keeps this the only copy.
+    table.values, table.may_copy = np.empty(frame.shape, dtype), False
+    for part in split_rows(len(frame), max(4096, (1 << 20) // max(frame.shape[1], 1))):
+        piece = rows[part]
+        table.values[part] = piece.to_numpy(dtype, na_value=np.nan) if pandas else piece.to_numpy()
+
+
+def _pandas_dtype(frame: Any, column: int, dtype: Any) -> Any:
+    if isinstance(dtype, np.dtype) and dtype.kind == "O":
+        from pandas.api.types import infer_dtype
+
+        numbers = ("boolean", "decimal", "floating", "integer", "integer-na", "mixed-integer-float", "empty")
+        return np.dtype(float) if infer_dtype(frame.iloc[:, column].dropna()) in numbers else dtype
+    # Nullable, Arrow and sparse columns name the NumPy type that they stand for.
+    return getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
+
+
+def _polars_dtype(column: Any) -> Any:
+    if column.dtype.is_decimal():
+        return np.dtype(float)
+    return column.to_numpy().dtype if column.dtype.is_numeric() or column.dtype == bool else column.dtype
+
+
+def _column_dtype(table: Table, dtypes: list[Any]) -> np.dtype:
+    for column, dtype in zip(table.columns or (), dtypes, strict=True):
+        if not isinstance(dtype, np.dtype) or dtype.kind not in "biuf":
+            raise ValueError(
+                f"Column {column!r} of {table.name} holds {dtype}, not real numbers. "
+                "Drop it, make it the index, or encode it as numbers."
+            )
+    return np.result_type(np.float32, *{working_dtype(dtype) for dtype in dtypes})
+
+
+def _check_dimensions(table: Table) -> None:
+    name, shape = table.name, table.values.shape
+    if len(shape) == 1 and table.values.dtype.names:
+        raise ValueError(f"{name} is a structured array. Pass pandas.DataFrame({name}).")
+    if len(shape) == 1:
+        nested = table.place == "host" and table.values.dtype.kind == "O" and shape[0] and np.ndim(table.values[0])
+        raise ValueError(
+            f"Expected 2D array, got 1D array of shape {shape}. Reshape your data: "
+            + (
+                f"pass numpy.stack({name}), which needs rows of one length."
+                if nested
+                else f"pass {name}.reshape(-1, 1) for one feature, or {name}.reshape(1, -1) for one row."
+            )
+        )
+    if len(shape) != 2:
+        advice = (
+            f"Pass {name}.reshape(-1, {shape[-1]}) to cluster pixels, or {name}.reshape({shape[0]}, -1) for whole items."
+            if shape
+            else "Pass an array or a frame of shape (rows, features); load files with pandas or NumPy."
+        )
+        raise ValueError(f"Expected 2D array, got {len(shape)}D input of shape {shape}. {advice}")
+
+
+def _check_size(table: Table) -> None:
+    shape = table.values.shape
+    for size, noun in zip(shape, ("sample", "feature"), strict=True):
+        if not size:
+            raise ValueError(
+                f"Found array with 0 {noun}(s) (shape={shape}) while a minimum of 1 is required. "
+                f"Pass an {table.name} that is not empty."
+            )
+    if shape[0] > MAX_ROWS:
+        raise ValueError(f"{table.name} has {shape[0]:,} rows; the limit is {MAX_ROWS:,}.")
+    if shape[1] > MAX_FEATURES:
+        raise ValueError(f"{table.name} has {shape[1]:,} features; the limit is {MAX_FEATURES:,}. {TRANSPOSE_HINT}")
+
+
+def _check_dtype(table: Table) -> None:
+    dtype = table.values.dtype
+    if dtype.kind in "biuf" or dtype.name == "bfloat16":
+        return
+    if dtype.kind == "c":
+        raise ValueError("Complex data not supported. Pass the real and imaginary parts as separate columns.")
+    if dtype.kind != "O" or table.place != "host":
+        raise ValueError(f"{table.name} holds {dtype}, not real numbers. Convert it, as with .astype(float).")
+    try:
+        table.values, table.may_copy = table.values.astype(np.float64, order="C"), False
+    except (TypeError, ValueError):
+        for (row, column), value in np.ndenumerate(table.values):
+            if is_from(value, "pandas.api.typing", "NAType"):
+                raise table.cell_error(row, column, "NaN") from None
+            try:
+                np.float64(value)
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"{table.name}, row {row}, column {column}: {error}") from None
+        raise

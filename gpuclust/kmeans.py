@@ -1,0 +1,185 @@
+"""The k-means estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+
+from gpuclust._center_estimator import CenterClusterer
+from gpuclust._progress import progress
+from gpuclust.algorithms.kmeans import OBJECTIVES, KMeansPlan, solve_kmeans
+from gpuclust.backends.protocol import Data
+from gpuclust.backends.space import Distance
+from gpuclust.inputs.limits import MAX_STARTS
+from gpuclust.inputs.opening import deliver
+from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_seed, is_auto
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer):
+    """k-means clustering with exact distances, and centre swaps that escape local optima.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+        The number of clusters.
+    init : {"k-means++", "random", "ward"} or array of shape (n_clusters, n_features), default="k-means++"
+        Greedy k-means++, random rows, the means of Ward's clusters of a sample, or given centres. Given
+        centres keep their numbering. Otherwise clusters are numbered by ascending centre.
+    n_init : int or "auto", default="auto"
+        The number of starts. "auto" is 10 for ``init="random"`` and 1 otherwise. Given centres run once.
+    max_iter : int, default=300
+        The most Lloyd iterations in one run.
+    tol : float, default=1e-4
+        A run ends when no label changes, or when the centres' summed squared movement is at most `tol`
+        times the mean variance of the features, as in scikit-learn.
+    refine : bool or "auto", default="auto"
+        Whether to move the least useful centres of the best start into the clusters of greatest error,
+        keeping each move that lowers the SSE. "auto" is on unless `init` is an array. False is plain Lloyd.
+    objective : {"sse", "variance", "weighted_inertia"}, default="sse"
+        What ranks the starts: the sum of the clusters' squared errors, each taken as it is, divided by the
+        cluster's size, or multiplied by the cluster's share of the rows.
+    metric : {"euclidean", "cosine", "correlation"}, default="euclidean"
+        "cosine" scales rows and centres to length 1. "correlation" standardises each row. Centres,
+        distances and errors then refer to those normalised rows.
+    max_samples : int, optional
+        Train on a seeded sample of this many rows, then label all rows.
+    random_state : int, numpy.random.Generator or numpy.random.RandomState, optional
+        With an integer, every fit on one back end and machine gives identical bits.
+    backend : {"auto", "cuda", "cpu", "numba", "numpy"}, default="auto"
+        Where to compute.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The centres, in the dtype computed in. float32 data that lies very far from zero gets float64.
+    labels_ : array of shape (n_samples,)
+        Each row's cluster; equal to ``predict(X)``. NumPy, CuPy or Dask, as `X` was.
+    inertia_ : float
+        The weighted sum of squared distances from rows to their centres (SSE).
+    objective_ : float
+        The value of `objective`.
+    n_iter_ : int
+        The iterations of the last Lloyd run.
+    center_history_ : ndarray of shape (n_iter_ + 1, n_clusters, n_features)
+        The centres during that run. Above 4,096 values a step, only the first and last are kept.
+    backend_ : str
+        The back end that did the fit.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of str
+        The column names seen in `fit`, if there were any.
+
+    Examples
+    --------
+    >>> from gpuclust import KMeans
+    >>> KMeans(2, random_state=0).fit_predict([[0, 0], [0, 1], [9, 0], [9, 1]])
+    array([0, 0, 1, 1], dtype=int32)
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        refine: bool | str = "auto",
+        objective: str = "sse",
+        metric: str = "euclidean",
+        max_samples: int | None = None,
+        random_state: Any = None,
+        backend: str = "auto",
+        verbose: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.refine = refine
+        self.objective = objective
+        self.metric = metric
+        self.max_samples = max_samples
+        self.random_state = random_state
+        self.backend = backend
+        self.verbose = verbose
+
+    def transform(self, X: Any) -> Any:
+        """Return each row's Euclidean distance to every centre, after the metric's normalisation.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the features seen in `fit`.
+
+        Returns
+        -------
+        array of shape (n_samples, n_clusters)
+            The distances, where `X` lives, or as the frame that `set_output` asks for.
+        """
+        data, centers = self._open_fitted(X)
+        return deliver(data, data.distances(data.like(centers), Distance.EUCLIDEAN, data.space.length(1.0)))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the negated SSE of `X`, so that greater is better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the features seen in `fit`.
+        y : ignored
+            Present for pipelines.
+        sample_weight : array-like of shape (n_samples,), optional
+            How much each row counts.
+
+        Returns
+        -------
+        float
+            Minus the weighted sum of squared distances to the nearest centres.
+        """
+        data, centers = self._open_fitted(X, sample_weight)
+        return -float(data.space.cost(data.cluster_costs(centers[None]).cost.sum()))
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if isinstance(self.init, str):
+            check_option("init", self.init, ("k-means++", "random", "ward"), "an array of centres")
+        if not is_auto(self.n_init):
+            check_integer("n_init", self.n_init, 1, MAX_STARTS)
+        if not is_auto(self.refine):
+            check_flag("refine", self.refine)
+        check_option("objective", self.objective, OBJECTIVES)
+
+    def _plan(self, data: Data) -> KMeansPlan:
+        init = self._working_init(data)
+        named = isinstance(init, str)
+        n_init = (10 if named and init == "random" else 1) if is_auto(self.n_init) else int(self.n_init)
+        refine = named if is_auto(self.refine) else bool(self.refine)
+        return KMeansPlan(init, n_init, int(self.max_iter), float(self.tol), refine, self.objective)
+
+    def _fit_data(self, data: Data) -> Self:
+        seeds = check_seed(self.random_state)
+        trained = self._training_rows(data, seeds)
+        with progress(self.verbose, "k-means") as tick:
+            run, start = solve_kmeans(trained, int(self.n_clusters), self._plan(data), seeds, tick)
+        _, costs = self._store_solution(data, trained, run, start)
+        space = data.space
+        self.inertia_ = float(space.cost(costs.cost.sum()))
+        self.objective_ = float(space.cost(OBJECTIVES[self.objective](costs.cost, costs.weight)))
+        if self.objective == "variance":
+            self.objective_ /= space.weight_unit
+        self._warn_of_missing_clusters(np.count_nonzero(costs.weight))
+        return self
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
