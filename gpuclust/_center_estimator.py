@@ -90,7 +90,9 @@ class CenterClusterer(Clusterer):
         """Return the dtype to compute in, if the input's own will not do."""
         return None
 
-    def _open(self, table: Table, sample_weight: Any, centers: np.ndarray | None, fitted: str | None = None) -> Data:
+    def _open(
+        self, table: Table, sample_weight: Any, centers: np.ndarray | None, fitted: str | None = None
+    ) -> Data:
         return open_data(
             table,
             backend=self.backend,
@@ -114,7 +116,9 @@ class CenterClusterer(Clusterer):
             return None
         shape = (self.n_clusters, n_features)
         if np.shape(self.init) != shape:
-            raise ValueError(f"init must name a method, or be centres of shape {shape}; got shape {np.shape(self.init)}.")
+            raise ValueError(
+                f"init must name a method, or be centres of shape {shape}; got shape {np.shape(self.init)}."
+            )
         checked = open_data(read_table(self.init, "init"), backend="numpy", metric=self.metric)
         return to_host(checked.values).astype(np.float64)
 
@@ -125,14 +129,18 @@ class CenterClusterer(Clusterer):
     def _training_rows(self, data: Data, seeds: Seeds) -> Data:
         return data if self.max_samples is None else data.sample(self.max_samples, seeds.rng("max_samples"))
 
-    def _store_solution(self, data: Data, trained: Data, run: Run, start: int) -> tuple[np.ndarray, ClusterCosts]:
+    def _store_solution(
+        self, data: Data, trained: Data, run: Run, start: int
+    ) -> tuple[np.ndarray, ClusterCosts]:
         """Number the clusters, label all rows, and return the working centres with their costs."""
         space, centers = data.space, run.centers[start]
         order = _ascending(centers) if isinstance(self.init, str) else np.arange(len(centers))
         self.cluster_centers_ = space.centers_to_user(centers[order])
         # Labels come from the stored centres, rounding and numbering included, so that `predict` agrees.
         centers = space.centers_to_working(self.cluster_centers_)
-        labels, costs = data.assign_after(run, start, centers, order) if trained is data else data.assign(centers)
+        labels, costs = (
+            data.assign_after(run, start, centers, order) if trained is data else data.assign(centers)
+        )
         run.release()
         self.labels_ = deliver(data, labels)
         path = run.paths[start] if run.stopping.keep_path else [run.paths[start][0], run.centers[start]]

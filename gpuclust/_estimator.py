@@ -68,7 +68,9 @@ def members_above(memberships: Any, threshold: Any, names: Any = None) -> list[n
     if names is not None:
         names = to_host(names)
         if names.shape != memberships.shape[:1]:
-            raise ValueError(f"names must have one entry a row ({memberships.shape[0]}); got shape {names.shape}.")
+            raise ValueError(
+                f"names must have one entry a row ({memberships.shape[0]}); got shape {names.shape}."
+            )
     if issparse(memberships):
         by_column = csc_array(memberships)
     else:

@@ -15,7 +15,14 @@ from gpuclust.algorithms.cmeans import FuzzyPlan, solve_cmeans
 from gpuclust.backends.protocol import Data
 from gpuclust.inputs.limits import MAX_STARTS
 from gpuclust.inputs.opening import deliver
-from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, check_seed, is_auto
+from gpuclust.inputs.parameters import (
+    check_flag,
+    check_integer,
+    check_option,
+    check_real,
+    check_seed,
+    is_auto,
+)
 
 
 class FuzzyCMeans(CenterClusterer):
@@ -201,7 +208,9 @@ class FuzzyCMeans(CenterClusterer):
         last = self.objective_ if trained is data else self._objective(trained, centers)
         earlier = data.space.cost(np.array(solution.run.objectives[solution.start][1:]))
         self.objective_history_ = np.append(earlier, last)
-        self.memberships_ = deliver(data, data.memberships(centers, self.m_)) if self.keep_memberships else None
+        self.memberships_ = (
+            deliver(data, data.memberships(centers, self.m_)) if self.keep_memberships else None
+        )
         if solution.safe_m:
             warnings.warn(
                 f"With m={self.m_:g}, centres collapsed onto one another, so the memberships say little. "

@@ -9,7 +9,12 @@ import gpuclust
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 settings.register_profile(
-    "quick", max_examples=12, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "quick",
+    max_examples=12,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
 

@@ -89,16 +89,26 @@ def _starts(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds) -> tuple[Data, np
     else:
         sample = search_sample(data, k, seeds)
         if plan.init == "k-means":
-            fits = (solve_kmeans(sample, k, KMeansPlan(), seeds.child("k-means", i)) for i in range(plan.n_init))
+            fits = (
+                solve_kmeans(sample, k, KMeansPlan(), seeds.child("k-means", i)) for i in range(plan.n_init)
+            )
             starts = np.stack([run.centers[start] for run, start in fits])
             return sample, starts, starts
-        starts = starting_centers(data if plan.init == "random" else sample, k, plan.init, range(plan.n_init), seeds)
+        starts = starting_centers(
+            data if plan.init == "random" else sample, k, plan.init, range(plan.n_init), seeds
+        )
     stopping = Stopping(KMeansPlan.max_iter, KMeansPlan.tol * total_variance(sample) / data.n_features)
     return sample, starts, np.stack([lloyd(sample, start[None], stopping).centers[0] for start in starts])
 
 
 def _best_start(
-    data: Data, starts: np.ndarray, least_gaps: list[float], m: float, stopping: Stopping, tick: Tick, give_up: bool
+    data: Data,
+    starts: np.ndarray,
+    least_gaps: list[float],
+    m: float,
+    stopping: Stopping,
+    tick: Tick,
+    give_up: bool,
 ) -> FuzzySolution:
     size = data.batch_size(starts.shape[1])
 
@@ -116,6 +126,8 @@ def _best_start(
                     break
         scores = data.fuzzy_sums(run.centers, m).objective if len(starts) > 1 else np.zeros(1)
         best = int(scores.argmin())
-        return scores[best], FuzzySolution(run, best, m, closest_gap(run.centers[best]) < least_gaps[first + best])
+        return scores[best], FuzzySolution(
+            run, best, m, closest_gap(run.centers[best]) < least_gaps[first + best]
+        )
 
     return min(map(run_batch, range(0, len(starts), size)), key=lambda result: result[0])[1]

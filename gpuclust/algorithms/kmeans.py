@@ -16,7 +16,9 @@ from gpuclust.backends.runs import Run, Stopping
 OBJECTIVES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "sse": lambda cost, weight: cost.sum(axis=-1),
     "variance": lambda cost, weight: (cost / np.where(weight > 0, weight, 1)).sum(axis=-1),
-    "weighted_inertia": lambda cost, weight: (cost * (weight / weight.sum(axis=-1, keepdims=True))).sum(axis=-1),
+    "weighted_inertia": lambda cost, weight: (cost * (weight / weight.sum(axis=-1, keepdims=True))).sum(
+        axis=-1
+    ),
 }
 """Each takes the clusters' costs and weights, with clusters on the last axis."""
 

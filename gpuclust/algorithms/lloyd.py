@@ -45,7 +45,9 @@ def _step_with_refill(data: Data, centers: np.ndarray) -> tuple[np.ndarray, bool
     rounding = 4 * np.finfo(centers.dtype).eps if data.space.unit_centers else 0.0
     apart = np.flatnonzero(far.cost > np.square(max(_MEAN_ROUNDING, rounding) * rows).sum(axis=1))
     before = sums.weight[0].copy()
-    for cluster, donor, row, weight in zip(empty, far.label[apart], rows[apart], weights[apart], strict=False):
+    for cluster, donor, row, weight in zip(
+        empty, far.label[apart], rows[apart], weights[apart], strict=False
+    ):
         sums.weight[0, cluster], sums.total[0, cluster] = weight, weight * row
         sums.weight[0, donor] -= weight
         sums.total[0, donor] -= weight * row

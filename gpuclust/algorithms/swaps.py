@@ -18,7 +18,9 @@ SETTLED = 1e-4
 LEAST_GAIN = 1e-3
 
 
-def split_worst(data: Data, centers: np.ndarray, costs: ClusterCosts, count: int, rng: np.random.Generator) -> np.ndarray:
+def split_worst(
+    data: Data, centers: np.ndarray, costs: ClusterCosts, count: int, rng: np.random.Generator
+) -> np.ndarray:
     """Return `centers` with `count` more, each beside one of the clusters of greatest cost."""
     cost, weight = costs.cost.ravel(), costs.weight.ravel()
     worst = np.resize(np.argsort(-cost, kind="stable")[: max(1, np.count_nonzero(cost))], count)

@@ -103,4 +103,6 @@ class DrawnRows:
 
     def merge(self, later: "DrawnRows") -> "DrawnRows":
         """Combine with the record of the rows that follow."""
-        return DrawnRows(np.concatenate([self.index, later.index]), np.concatenate([self.weight, later.weight]))
+        return DrawnRows(
+            np.concatenate([self.index, later.index]), np.concatenate([self.weight, later.weight])
+        )

@@ -57,7 +57,9 @@ def open_pair(
     if tables[0].columns and tables[1].columns:
         for ours, theirs in zip(tables[0].columns, tables[1].columns, strict=True):
             if ours != theirs and theirs in tables[0].columns:
-                raise ValueError(f"{y_name} has column {theirs!r} where X has {ours!r}. Pass them in one order.")
+                raise ValueError(
+                    f"{y_name} has column {theirs!r} where X has {ours!r}. Pass them in one order."
+                )
     on_device = any(table.place == "device" for table in tables)
     work = float(n_left) * n_right * n_features
     left, right = (_place(table, backend, max(n_left, n_right), work, on_device, fitted) for table in tables)
@@ -94,7 +96,9 @@ def check_cluster_count(table: Table, n_clusters: int) -> None:
     if n_features >= (100 * n_rows if n_rows == n_clusters > 1 else 100_000 if n_rows <= 4 else math.inf):
         raise ValueError(f"X has only {n_rows} rows, of {n_features:,} features. {TRANSPOSE_HINT}")
     if n_clusters * n_features > MAX_CENTER_VALUES:
-        raise ValueError(f"n_clusters={n_clusters:,} times {n_features:,} features exceeds {MAX_CENTER_VALUES:,}.")
+        raise ValueError(
+            f"n_clusters={n_clusters:,} times {n_features:,} features exceeds {MAX_CENTER_VALUES:,}."
+        )
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> tuple[np.ndarray | None, float]:

@@ -139,7 +139,9 @@ def _check_dimensions(table: Table) -> None:
     if len(shape) == 1 and table.values.dtype.names:
         raise ValueError(f"{name} is a structured array. Pass pandas.DataFrame({name}).")
     if len(shape) == 1:
-        nested = table.place == "host" and table.values.dtype.kind == "O" and shape[0] and np.ndim(table.values[0])
+        nested = (
+            table.place == "host" and table.values.dtype.kind == "O" and shape[0] and np.ndim(table.values[0])
+        )
         raise ValueError(
             f"Expected 2D array, got 1D array of shape {shape}. Reshape your data: "
             + (
@@ -168,7 +170,9 @@ def _check_size(table: Table) -> None:
     if shape[0] > MAX_ROWS:
         raise ValueError(f"{table.name} has {shape[0]:,} rows; the limit is {MAX_ROWS:,}.")
     if shape[1] > MAX_FEATURES:
-        raise ValueError(f"{table.name} has {shape[1]:,} features; the limit is {MAX_FEATURES:,}. {TRANSPOSE_HINT}")
+        raise ValueError(
+            f"{table.name} has {shape[1]:,} features; the limit is {MAX_FEATURES:,}. {TRANSPOSE_HINT}"
+        )
 
 
 def _check_dtype(table: Table) -> None:

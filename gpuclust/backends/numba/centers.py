@@ -1,7 +1,224 @@
-"""Numba."""
+"""The primitives of k-means and fuzzy c-means, on compiled loops."""
 
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from gpuclust.backends.numba import fuzzy, nearest, seeding
+from gpuclust.backends.numba.jit import scratch
+from gpuclust.backends.numba.lloyd import LloydRun
+from gpuclust.backends.numba.pairwise import write_distances
+from gpuclust.backends.numba.simd import lane_count
+from gpuclust.backends.numba.tiles import tiled
 from gpuclust.backends.numpy.centers import NumpyCenters
+from gpuclust.backends.numpy.rows import read_only
+from gpuclust.backends.records import CenterSums, ClusterCosts, FuzzySums, SwapCosts
+from gpuclust.backends.runs import Run, Stopping
+from gpuclust.backends.space import Distance
+from gpuclust.backends.threads import fold, for_each, split_rows
+
+# Work is counted in vector operations, of which a core does about one a cycle.
+_LEAST_RANGE_WORK = 600_000
+"""Less is not worth waking a thread."""
+_MOST_RANGE_WORK = 200_000_000
+"""More would keep Ctrl-C waiting."""
+_BOUNDED_ROW_WORK = 24
+"""Below this, searching all centres costs a row less than keeping its bounds."""
+_NO_WEIGHTS = read_only(np.empty(0))
 
 
 class NumbaCenters(NumpyCenters):
-    """Numba."""
+    """Overrides the hot primitives. The others reach compiled code through `nearest`."""
+
+    def row_work(self, k: int) -> float:
+        """Return the rough cost of comparing one row with `k` centres."""
+        return (k + 8) * (self.n_features + 3) / lane_count(self.space.dtype) + 2
+
+    def center_ranges(self, k: int) -> list[slice]:
+        work = self.row_work(k)
+        wanted = max(_LEAST_RANGE_WORK / work, self.n_rows / 32, 16 * k)
+        most = min(_MOST_RANGE_WORK / work, 1 << 18, (1 << 21) / self.n_features)
+        return split_rows(self.n_rows, int(max(64, min(wanted, most))))
+
+    def loop_weights(self, rows: slice) -> np.ndarray:
+        """Return the weights of a range as the loops take them."""
+        return _NO_WEIGHTS if self.weights is None else read_only(self.weights[rows])
+
+    def search(
+        self, block: np.ndarray, centers: np.ndarray, depth: int, labels: np.ndarray | None = None
+    ) -> tuple[np.ndarray, ...]:
+        """Return labels, and the least and second least squared distances. Those beyond `depth` are empty."""
+        n, dtype = len(block), block.dtype
+        labels = np.empty(n, np.int32) if labels is None else labels
+        squares, seconds = np.empty(n * (depth > 0), dtype), np.empty(n * (depth > 1), dtype)
+        tile = scratch(lane_count(dtype) * self.n_features, dtype)
+        nearest.nearest_centers(block, read_only(centers), labels, squares, seconds, tile)
+        return labels, squares, seconds
+
+    def nearest(self, rows: slice, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        labels, squares, _ = self.search(self.block(rows), centers, depth=1)
+        return labels, squares
+
+    def labels(self, centers: np.ndarray) -> np.ndarray:
+        labels = np.empty(self.n_rows, np.int32)
+        for_each(
+            lambda rows: self.search(self.block(rows), centers, 0, labels[rows]),
+            self.center_ranges(len(centers)),
+        )
+        return labels
+
+    def assign(self, centers: np.ndarray) -> tuple[np.ndarray, ClusterCosts]:
+        labels, k = np.empty(self.n_rows, np.int32), len(centers)
+        return labels, fold(
+            lambda rows: self._tally(rows, k, *self.search(self.block(rows), centers, 1, labels[rows])),
+            self.center_ranges(k),
+        )
+
+    def assign_after(
+        self, run: Run, start: int, centers: np.ndarray, order: np.ndarray
+    ) -> tuple[np.ndarray, ClusterCosts]:
+        clusters = run.clusters[start] if isinstance(run, LloydRun) and run.clusters else None
+        if not clusters or not clusters.bounds:
+            run.release()
+            return self.assign(centers)
+        clusters.bounds.renumber(order)
+        clusters.bounds.move_to(centers)
+        labels, numbers = clusters.labels, order.argsort()
+
+        def work(rows: slice) -> SwapCosts:
+            block = self.block(rows)
+            labels[rows] = numbers.take(labels[rows])
+            labels[rows] = clusters.new_labels(rows, block, centers)
+            squares = np.empty(len(block), block.dtype)
+            nearest.own_squares(block, read_only(centers), labels[rows], squares)
+            return self._tally(rows, len(centers), labels[rows], squares, squares[:0])
+
+        return labels, fold(work, clusters.ranges)
+
+    def cluster_costs(self, batch: np.ndarray) -> ClusterCosts:
+        return self._costs(batch, depth=1)
+
+    def swap_costs(self, batch: np.ndarray) -> SwapCosts:
+        return self._costs(batch, depth=min(2, batch.shape[1]))
+
+    def center_sums(self, batch: np.ndarray) -> CenterSums:
+        k = batch.shape[1]
+
+        def work(rows: slice) -> CenterSums:
+            block, sums = self.block(rows), np.zeros((len(batch), k, self.n_features + 1))
+            for centers, moves in zip(batch, sums, strict=True):
+                labels = self.search(block, centers, depth=0)[0] if k > 1 else np.zeros(len(block), np.int32)
+                nearest.move_rows(block, self.loop_weights(rows), np.full_like(labels, -1), labels, moves)
+            return CenterSums(sums[:, :, -1], sums[:, :, :-1])
+
+        return fold(work, self.center_ranges(k))
+
+    def batch_size(self, n_clusters: int) -> int:
+        # Batching saves Python's overhead, which only small data notices.
+        return max(
+            1, min(super().batch_size(n_clusters), int(4e6 / (self.n_rows * self.row_work(n_clusters))))
+        )
+
+    def start_lloyd(self, batch: np.ndarray, stopping: Stopping) -> Run:
+        self.hold()
+        work = self.row_work(batch.shape[1])
+        bounded = (
+            work > _BOUNDED_ROW_WORK and self.n_rows * work > _LEAST_RANGE_WORK and stopping.max_iter > 1
+        )
+        # Of 48 bytes a row and the unused copy of the data, the labels and weights take 12.
+        room = (36 + self.spare_bytes // (2 * self.n_rows)) // self.space.dtype.itemsize - 1
+        return LloydRun(self, batch, stopping, min(room, 64) if bounded else 0)
+
+    def seed_plus_plus(self, draws: np.ndarray) -> np.ndarray:
+        rows, dtype = self.whole(), self.space.dtype
+        padded, tiles = self.n_rows + -self.n_rows % lane_count(dtype), tiled(rows)
+        weights = np.zeros(padded, dtype)
+        weights[: self.n_rows] = 1 if self.weights is None else self.weights
+        trials = np.empty(draws.shape[2] + -draws.shape[2] % 4, np.int64)
+        closest, after = scratch(padded, dtype), scratch(len(trials) * padded, dtype)
+        costs = np.empty((len(trials), -(-padded // seeding.SEGMENT)))
+        ranges = split_rows(
+            costs.shape[1], int(1 + _LEAST_RANGE_WORK / seeding.SEGMENT / self.row_work(len(trials)))
+        )
+        try_rows = partial(seeding.try_rows, rows, tiles, weights, trials, closest, after, costs)
+        accept_and_draw = partial(seeding.accept_and_draw, weights, trials, closest, after, costs)
+        chosen = np.empty(draws.shape[:2], np.int64)
+        for start, steps in enumerate(np.array(draws, order="C")):
+            after[:], costs[:] = (
+                1,
+                np.add.reduceat(weights, range(0, padded, seeding.SEGMENT), dtype=np.float64),
+            )
+            accept_and_draw(steps[0, :1])
+            closest[:] = np.inf
+            for step in range(len(steps)):
+                for_each(lambda part: try_rows(part.start, part.stop), ranges)
+                chosen[start, step] = accept_and_draw(steps[(step + 1) % len(steps)])
+        return chosen
+
+    def fuzzy_sums(self, batch: np.ndarray, m: float) -> FuzzySums:
+        (_, k, d), dtype, width = batch.shape, self.space.dtype, lane_count(self.space.dtype)
+        # A chunk's tiles and pulls stay in the level 2 cache.
+        chunk = width * int(min(16, max(2, 4096 // (k + d))))
+
+        def work(rows: slice) -> FuzzySums:
+            block, sums, objectives = self.block(rows), np.zeros((len(batch), k, d + 1)), np.empty(len(batch))
+            buffers = scratch(chunk * d, dtype), scratch((k + 3) * (chunk + width), dtype)
+            for start, centers in enumerate(read_only(batch)):
+                objectives[start] = fuzzy.fuzzy_sums(
+                    block, self.loop_weights(rows), centers, float(m), sums[start], *buffers
+                )
+            return FuzzySums(sums[:, :, -1], sums[:, :, :-1], objectives)
+
+        sums = fold(work, self.center_ranges(4 * k))
+        sums.total += sums.weight[:, :, None] * batch
+        return sums
+
+    def fill_memberships(self, rows: slice, centers: np.ndarray, m: float, out: np.ndarray) -> None:
+        buffers = (
+            scratch(size * lane_count(out.dtype), out.dtype) for size in (self.n_features, len(centers) + 3)
+        )
+        fuzzy.write_memberships(self.block(rows), read_only(centers), float(m), out, *buffers)
+
+    def fill_distances(self, other: Self, kind: Distance, unit: float, out: np.ndarray) -> None:
+        width = lane_count(out.dtype)
+        piece = max(
+            width, min(other.n_rows + width, (1 << 19) // out.itemsize // self.n_features) // width * width
+        )
+        columns = [slice(start, min(start + piece, other.n_rows)) for start in range(0, other.n_rows, piece)]
+        row_ranges = split_rows(
+            self.n_rows,
+            max(256, min(4 * _LEAST_RANGE_WORK // int(self.row_work(piece)), (1 << 21) // self.n_features)),
+        )
+        other.hold()
+
+        def work(cell: tuple[slice, slice]) -> None:
+            rows, part = cell
+            manhattan, root = kind == Distance.MANHATTAN, kind == Distance.EUCLIDEAN
+            write_distances(
+                self.block(rows),
+                tiled(other.block(part)),
+                part.start,
+                part.stop,
+                manhattan,
+                root,
+                unit,
+                out[rows],
+            )
+
+        for_each(work, [(rows, part) for part in columns for rows in row_ranges])
+
+    def _costs(self, batch: np.ndarray, depth: int) -> SwapCosts:
+        def work(rows: slice) -> SwapCosts:
+            block = self.block(rows)
+            each = [self._tally(rows, len(centers), *self.search(block, centers, depth)) for centers in batch]
+            return SwapCosts(*np.array([(c.weight, c.cost, c.removal) for c in each]).swapaxes(0, 1))
+
+        return fold(work, self.center_ranges(batch.shape[1]))
+
+    def _tally(
+        self, rows: slice, k: int, labels: np.ndarray, squares: np.ndarray, seconds: np.ndarray
+    ) -> SwapCosts:
+        sums = np.zeros((k, 3))
+        nearest.tally(labels, squares, seconds, self.loop_weights(rows), sums)
+        return SwapCosts(*sums.T)

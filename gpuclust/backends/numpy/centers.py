@@ -146,7 +146,9 @@ class NumpyCenters(HostRows, CenterPrimitives):
     def distances_from(self, points: np.ndarray) -> np.ndarray:
         """Return the squared distances from a few points to all rows."""
         with serial_blas():
-            return np.hstack([squared_distances(points, self.block(r)) for r in self.center_ranges(len(points))])
+            return np.hstack(
+                [squared_distances(points, self.block(r)) for r in self.center_ranges(len(points))]
+            )
 
     def fuzzy_sums(self, batch: np.ndarray, m: float) -> FuzzySums:
         def work(rows: slice) -> FuzzySums:
@@ -165,9 +167,14 @@ class NumpyCenters(HostRows, CenterPrimitives):
         return self.reduce(work, self.center_ranges(batch.shape[1]))
 
     def memberships(self, centers: np.ndarray, m: float) -> np.ndarray:
-        out = host_result((self.n_rows, len(centers)), self.space.dtype, "The memberships", MEMBERSHIPS_WAY_OUT)
+        out = host_result(
+            (self.n_rows, len(centers)), self.space.dtype, "The memberships", MEMBERSHIPS_WAY_OUT
+        )
         with serial_blas():
-            for_each(lambda rows: self.fill_memberships(rows, centers, m, out[rows]), self.center_ranges(len(centers)))
+            for_each(
+                lambda rows: self.fill_memberships(rows, centers, m, out[rows]),
+                self.center_ranges(len(centers)),
+            )
         return out
 
     def fill_memberships(self, rows: slice, centers: np.ndarray, m: float, out: np.ndarray) -> None:

@@ -1,0 +1,129 @@
+"""Compiled loops of fuzzy c-means. Empty `weights` stand for all ones."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.numba.jit import helper, kernel
+from gpuclust.backends.numba.simd import (
+    fma,
+    item,
+    lane_numbers,
+    lanes,
+    load,
+    load_first,
+    minimum,
+    power,
+    splat,
+    store,
+    total,
+    where,
+    widen,
+)
+from gpuclust.backends.numba.tiles import distances_to_four, fill_tile
+
+
+@helper
+def _shares(
+    tile: np.ndarray,
+    at: int,
+    centers: np.ndarray,
+    m: float,
+    raised: bool,
+    out: np.ndarray,
+    to: int,
+    stride: int,
+) -> Any:
+    """Write a vector a centre: the memberships times their returned sum, or that to the m if `raised`.
+
+    Also returns the least squared distances. `out` has room for three more centres.
+    """
+    nearest = splat(tile, np.inf)
+    for first in range(0, len(centers), 4):
+        four = distances_to_four(tile, at, centers, first, False)
+        for j in range(4):
+            store(out, to + (first + j) * stride, four[j])
+            nearest = minimum(four[j], nearest)
+    summed = splat(tile, 0)
+    for center in range(len(centers)):
+        square = load(out, to + center * stride)
+        ratio = where(square > nearest, nearest / square, 1)
+        share = ratio if m == 2 else power(ratio, 1 / (m - 1))
+        summed += share
+        store(out, to + center * stride, share * ratio if raised else share)
+    return nearest, summed
+
+
+@kernel
+def fuzzy_sums(
+    rows: np.ndarray,
+    weights: np.ndarray,
+    centers: np.ndarray,
+    m: float,
+    sums: np.ndarray,
+    tiles: np.ndarray,
+    pulls: np.ndarray,
+) -> float:
+    """Add Σ w u^m (x − v) and, last, Σ w u^m to the (k, d + 1) `sums`, and return J.
+
+    Summing differences from the centre keeps short float32 sums accurate however far out a cluster lies.
+    """
+    k, d, width = len(centers), rows.shape[1], lanes(rows)
+    chunk = len(tiles) // d
+    stride = chunk + width  # not a power of two, which would put every centre in one cache set
+    objective = 0.0
+    for start in range(0, len(rows), chunk):
+        count = min(chunk, len(rows) - start)
+        for first in range(0, count, width):
+            fill_tile(rows, start + first, tiles, first * d)
+            nearest, summed = _shares(tiles, first * d, centers, m, m > 0, pulls, first, stride)
+            factor = 1 / (summed * summed) if m == 2 else power(summed, -m)
+            if len(weights):
+                factor *= load_first(weights, start + first, count - first, rows)
+            factor = where(lane_numbers(rows) < count - first, factor, 0)
+            objective += total(widen(nearest) * widen(summed * factor))
+            for center in range(k):
+                store(pulls, center * stride + first, load(pulls, center * stride + first) * factor)
+        for a in range(0, k, 2):
+            b = min(a + 1, k - 1)
+            for f in range(0, d, 2):
+                g = min(f + 1, d - 1)
+                af = ag = bf = bg = splat(rows, 0)
+                for first in range(0, count, width):
+                    pull_a, pull_b = load(pulls, a * stride + first), load(pulls, b * stride + first)
+                    x, y = load(tiles, first * d + f * width), load(tiles, first * d + g * width)
+                    af, ag = (
+                        fma(pull_a, x - item(centers, a * d + f), af),
+                        fma(pull_a, y - item(centers, a * d + g), ag),
+                    )
+                    bf, bg = (
+                        fma(pull_b, x - item(centers, b * d + f), bf),
+                        fma(pull_b, y - item(centers, b * d + g), bg),
+                    )
+                sums[a, f] += total(af)
+                sums[a, g] += total(ag) if g > f else 0
+                sums[b, f] += total(bf) if b > a else 0
+                sums[b, g] += total(bg) if b > a and g > f else 0
+        for center in range(k):
+            pull = splat(rows, 0)
+            for first in range(0, count, width):
+                pull += load(pulls, center * stride + first)
+            sums[center, d] += total(pull)
+    return objective
+
+
+@kernel
+def write_memberships(
+    rows: np.ndarray, centers: np.ndarray, m: float, out: np.ndarray, tile: np.ndarray, shares: np.ndarray
+) -> None:
+    """Write the (n, k) memberships."""
+    k, width = len(centers), lanes(rows)
+    origin = 0 * width  # not a literal, for which the helpers would be compiled again
+    for first in range(0, len(rows), width):
+        fill_tile(rows, first, tile, origin)
+        _, summed = _shares(tile, origin, centers, m, m < 0, shares, origin, width)
+        for center in range(k):
+            store(shares, center * width, load(shares, center * width) / summed)
+        for lane in range(min(width, len(rows) - first)):
+            for center in range(k):
+                out[np.uintp(first + lane), center] = item(shares, center * width + lane)

@@ -1,0 +1,132 @@
+"""Compiled loops that assign rows to centres and sum them by cluster. Empty `weights` stand for all ones."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.numba.jit import inlined, kernel
+from gpuclust.backends.numba.simd import (
+    bits,
+    fma,
+    item,
+    lanes,
+    load_first,
+    lowest_bit,
+    maximum,
+    minimum,
+    splat,
+    store_first,
+    total,
+    where,
+)
+from gpuclust.backends.numba.tiles import distances_to_four, fill_tile
+
+
+@inlined
+def _two_nearest(tile: np.ndarray, centers: np.ndarray) -> Any:
+    best = second = splat(tile, np.inf)
+    label = splat(tile, 0)
+    for first in range(0, len(centers), 4):
+        four = distances_to_four(tile, 0, centers, first, False)
+        for j in range(4):
+            if first + j < len(centers):
+                square = four[j]
+                second = minimum(second, maximum(square, best))
+                label = where(square < best, first + j, label)
+                best = minimum(square, best)
+    return label, best, second
+
+
+@kernel
+def nearest_centers(
+    rows: np.ndarray,
+    centers: np.ndarray,
+    labels: np.ndarray,
+    squares: np.ndarray,
+    seconds: np.ndarray,
+    tile: np.ndarray,
+) -> None:
+    """Write labels and, into those of the arrays that are not empty, the two least squared distances."""
+    for first in range(0, len(rows), lanes(rows)):
+        count = len(rows) - first
+        fill_tile(rows, first, tile, 0)
+        if len(seconds):
+            label, best, second = _two_nearest(tile, centers)
+            store_first(seconds, first, second, count)
+        else:
+            label, best, second = _two_nearest(tile, centers)
+        store_first(labels, first, label, count)
+        if len(squares):
+            store_first(squares, first, best, count)
+
+
+@kernel
+def own_squares(rows: np.ndarray, centers: np.ndarray, labels: np.ndarray, squares: np.ndarray) -> None:
+    """Write each row's squared distance to the centre that its label names."""
+    d = rows.shape[1]
+    for row in range(len(rows)):
+        sums = splat(rows, 0)
+        for f in range(0, d, lanes(rows)):
+            gap = load_first(rows, row * d + f, d - f, rows) - load_first(
+                centers, labels[row] * d + f, d - f, rows
+            )
+            sums = fma(gap, gap, sums)
+        squares[row] = total(sums)
+
+
+@kernel
+def tally(
+    labels: np.ndarray, squares: np.ndarray, seconds: np.ndarray, weights: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add each cluster's weight, cost and, given `seconds`, cost of removal to the (k, 3) `sums`."""
+    for row in range(len(labels)):
+        label, square = np.uint32(labels[row]), np.float64(squares[row])
+        weight = weights[row] if len(weights) else 1.0
+        sums[label, 0] += weight
+        sums[label, 1] += weight * square
+        if len(seconds):
+            sums[label, 2] += weight * (seconds[row] - square)
+
+
+@inlined
+def _add_row(rows: np.ndarray, row: int, weight: float, sums: np.ndarray, label: int) -> None:
+    d, cluster = rows.shape[1], np.uint32(label)
+    for f in range(d):
+        sums[cluster, f] += weight * item(rows, row * d + f)
+    sums[cluster, d] += weight
+
+
+@kernel
+def move_rows(
+    rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, new_labels: np.ndarray, sums: np.ndarray
+) -> None:
+    """Move the rows whose label changed between the (k, d + 1) sums of w x and w. Label -1 is no cluster."""
+    for first in range(0, len(rows), lanes(labels)):
+        count = len(rows) - first
+        moved = bits(load_first(labels, first, count, labels) != load_first(new_labels, first, count, labels))
+        while moved:
+            row = first + lowest_bit(moved)
+            moved &= moved - 1
+            weight = item(weights, row) if len(weights) else 1.0
+            if item(labels, row) >= 0:
+                _add_row(rows, row, -weight, sums, item(labels, row))
+            _add_row(rows, row, weight, sums, item(new_labels, row))
+            labels[row] = item(new_labels, row)
+
+
+@kernel
+def apply_moves(moves: np.ndarray, sums: np.ndarray, peaks: np.ndarray) -> bool:
+    """Add `moves` to `sums`. Return whether some sum has shrunk so far that its rounding errors matter."""
+    eroded = False
+    d = sums.shape[1] - 1
+    for cluster in range(len(sums)):
+        sizes = splat(sums, 0)
+        for f in range(0, d + 1, lanes(sums)):
+            at = cluster * (d + 1) + f
+            updated = load_first(sums, at, d + 1 - f, sums) + load_first(moves, at, d + 1 - f, sums)
+            store_first(sums, at, updated, d + 1 - f)
+            sizes += abs(load_first(sums, at, d - f, sums))
+        for column, size in enumerate((total(sizes), sums[cluster, d])):
+            peaks[cluster, column] = max(peaks[cluster, column], size)
+            eroded |= peaks[cluster, column] > 4096 * size
+    return eroded

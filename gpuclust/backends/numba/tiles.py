@@ -1,0 +1,81 @@
+"""Distances by direct differences, a vector of rows at a time.
+
+A tile holds as many rows as a vector has lanes, feature by feature: value (lane, f) lies at flat offset
+``f * lanes + lane``. Either side of a comparison can be the tile. Features are summed in order, so a pair
+of rows has the same distance, bit for bit, in every loop built on this.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.numba.jit import helper, inlined, kernel, scratch
+from gpuclust.backends.numba.simd import fma, item, lane_count, lanes, load, splat, transpose
+
+# Row c is 0, 1, 2, ... held at c: a short tile repeats its last row, and so reads nothing out of bounds.
+_HELD_AT = np.minimum(np.arange(32), np.arange(32)[:, None]).astype(np.int32).ravel()
+
+
+@helper
+def fill_tile(rows: np.ndarray, first: int, tile: np.ndarray, at: int) -> None:
+    """Write the tile of the rows from `first` on at offset `at`. Past the end, the last row is repeated."""
+    d, width = rows.shape[1], lanes(rows)
+    held = 32 * (min(width, len(rows) - first) - 1)
+    if d >= 8:
+        for step in range(0, d, 8):
+            f = min(step, d - 8)
+            transpose(rows, first * d + f, d, _HELD_AT, held, 8, tile, at + f * width)
+    elif d >= 2:
+        for step in range(0, d, 2):
+            f = min(step, d - 2)
+            transpose(rows, first * d + f, d, _HELD_AT, held, 2, tile, at + f * width)
+    else:
+        for lane in range(width):
+            tile[at + lane] = item(rows, first + item(_HELD_AT, held + lane))
+
+
+@kernel
+def fill_tiles(rows: np.ndarray, tiles: np.ndarray) -> None:
+    """Write all rows as consecutive tiles. The tile of row r, a multiple of the lanes, is at ``r * d``."""
+    for first in range(0, len(rows), lanes(rows)):
+        fill_tile(rows, first, tiles, first * rows.shape[1])
+
+
+def tiled(rows: np.ndarray) -> np.ndarray:
+    """Return a copy of read-only rows as consecutive tiles."""
+    tiles = scratch((len(rows) + -len(rows) % lane_count(rows.dtype)) * rows.shape[1], rows.dtype)
+    fill_tiles(rows, tiles)
+    return tiles
+
+
+@inlined
+def distances_to(
+    tile: np.ndarray, at: int, points: np.ndarray, a: int, b: int, c: int, e: int, manhattan: bool
+) -> Any:
+    """Return four vectors: the tile's squared, or Manhattan, distances to the points with these numbers."""
+    d = points.shape[1]
+    to_a = to_b = to_c = to_e = splat(tile, 0)
+    for f in range(d):
+        x = load(tile, at + f * lanes(tile))
+        from_a, from_b = x - item(points, a * d + f), x - item(points, b * d + f)
+        from_c, from_e = x - item(points, c * d + f), x - item(points, e * d + f)
+        if manhattan:
+            to_a, to_b, to_c, to_e = (
+                to_a + abs(from_a),
+                to_b + abs(from_b),
+                to_c + abs(from_c),
+                to_e + abs(from_e),
+            )
+        else:
+            to_a, to_b = fma(from_a, from_a, to_a), fma(from_b, from_b, to_b)
+            to_c, to_e = fma(from_c, from_c, to_c), fma(from_e, from_e, to_e)
+    return to_a, to_b, to_c, to_e
+
+
+@inlined
+def distances_to_four(tile: np.ndarray, at: int, points: np.ndarray, first: int, manhattan: bool) -> Any:
+    """Return `distances_to` four consecutive points. Past the end, the last point is repeated."""
+    last = len(points) - 1
+    return distances_to(
+        tile, at, points, first, min(first + 1, last), min(first + 2, last), min(first + 3, last), manhattan
+    )

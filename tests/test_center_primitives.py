@@ -1,0 +1,121 @@
+"""Each back end's centre primitives against plain float64 formulas."""
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from gpuclust.algorithms.lloyd import lloyd
+from gpuclust.backends.runs import Stopping
+from gpuclust.inputs.opening import open_data
+from tests.helpers import assert_close, blobs
+
+SHAPES = [(70, 1, 1), (301, 2, 7), (257, 3, 40), (130, 9, 5), (150, 33, 35), (67, 130, 3)]
+
+
+@pytest.fixture(params=[(shape, dtype) for shape in SHAPES for dtype in ("float32", "float64")], ids=str)
+def case(request, backend):
+    (n, d, k), dtype = request.param
+    X, _ = blobs(n, d, 4, spread=3, dtype=dtype)
+    rng = np.random.default_rng(1)
+    weights = rng.integers(0, 4, n).astype(float) if d % 2 else None
+    data = open_data(X, backend=backend, sample_weight=weights)
+    centers = X[rng.choice(n, k, replace=False)]
+    rtol = 2e-5 if dtype == "float32" else 1e-11
+    return (
+        data,
+        X.astype(float),
+        np.ones(n) if weights is None else weights,
+        centers,
+        cdist(X, centers, "sqeuclidean"),
+        rtol,
+    )
+
+
+def test_assignment_and_sums(case):
+    data, X, w, centers, squares, rtol = case
+    k, labels, ordered = len(centers), squares.argmin(axis=1), np.sort(squares, axis=1)
+    found, costs = data.assign(centers)
+    assert np.array_equal(found, labels)
+    assert np.array_equal(data.labels(centers), labels)
+    assert_close(costs.cost, np.bincount(labels, w * ordered[:, 0], k), rtol)
+    batch = np.stack([centers[::-1], centers])
+    sums = data.center_sums(batch)
+    assert_close(sums.weight[1], np.bincount(labels, w, k))
+    assert_close(sums.total[0, ::-1], (np.eye(k)[labels].T * w) @ X, 1e-12, 1e-10)
+    if k > 1:
+        assert_close(
+            data.swap_costs(batch).removal[1],
+            np.bincount(labels, w * (ordered[:, 1] - ordered[:, 0]), k),
+            50 * rtol,
+        )
+    assert np.array_equal(data.farthest(centers, 3).index, np.argsort(-ordered[:, 0] * (w > 0))[:3])
+
+
+@pytest.mark.parametrize("m", [2.0, 1.3])
+def test_fuzzy_step(case, m):
+    data, X, w, centers, squares, rtol = case
+    u = np.maximum(squares, 1e-60) ** (-1 / (m - 1))
+    u /= u.sum(axis=1, keepdims=True)
+    assert_close(data.memberships(centers, m), u, 4 * rtol, 1e-30)
+    sums, pull = data.fuzzy_sums(centers[None], m), u**m * w[:, None]
+    assert_close(sums.weight[0], pull.sum(axis=0), 4 * rtol)
+    assert_close(
+        sums.total[0] / sums.weight[0, :, None], pull.T @ X / pull.sum(axis=0)[:, None], atol=20 * rtol
+    )
+    assert_close(sums.objective[0], (pull * squares).sum(), rtol)
+
+
+def test_plus_plus_follows_its_definition(case):
+    data, X, w, _, _, _ = case
+    draws = np.random.default_rng(2).random((2, 6, 3))
+    for found, steps in zip(data.seed_plus_plus(draws), draws, strict=True):
+        costs, expected = w, []
+        for step, uniforms in enumerate(steps):
+            trials = np.searchsorted(
+                np.cumsum(costs), uniforms[: 3 if step else 1] * costs.sum(), side="right"
+            )
+            after = np.minimum(cdist(X[trials], X, "sqeuclidean") * w, costs if step else np.inf)
+            best = after.sum(axis=1).argmin()
+            costs = after[best]
+            expected.append(trials[best])
+        assert found.tolist() == expected
+
+
+def test_importance_sample_is_unbiased_and_keeps_far_rows(backend):
+    X = np.random.default_rng(0).standard_normal((4000, 2))
+    X[1234] = 1000
+    drawn = open_data(X, backend=backend).draw_rows(np.zeros((1, 2)), 1e-3, np.array([0.2]), 7)
+    assert drawn.weight[drawn.index == 1234].tolist() == [1.0]
+    assert_close(drawn.weight.sum(), 4000, 0.1)
+    reference = open_data(X, backend="numpy").draw_rows(np.zeros((1, 2)), 1e-3, np.array([0.2]), 7)
+    assert np.array_equal(drawn.index, reference.index)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("n", "d", "k", "grid"), [(9001, 40, 70, False), (30011, 2, 700, False), (20000, 5, 150, True)]
+)
+def test_distance_bounds_change_no_label(n, d, k, grid, dtype):
+    X, _ = blobs(n, d, 12, spread=2, dtype=dtype)
+    X = np.round(X / 3) if grid else X  # a grid is full of exact ties
+    data, start = open_data(X, backend="numba"), np.unique(X, axis=0)[::3][:k].copy()
+    run = data.start_lloyd(start[None], Stopping(12, 0.0))
+    assert run.clusters[0].bounds
+    centers = start
+    for _ in range(8):
+        sums = run.step(centers[None], np.array([0]))
+        assert np.array_equal(run.clusters[0].labels, data.labels(centers))
+        assert_close(sums.total, data.center_sums(centers[None]).total, 1e-11, 1e-9)
+        centers = (sums.total[0] / np.maximum(sums.weight[0], 1)[:, None]).astype(dtype)
+        centers = np.round(centers) if grid else centers
+    order = np.random.default_rng(0).permutation(k)
+    labels, costs = data.assign_after(run, 0, centers[order], order)
+    expected, expected_costs = data.assign(centers[order])
+    assert np.array_equal(labels, expected)
+    assert_close(costs.cost, expected_costs.cost, 1e-5)
+
+
+def test_running_sums_survive_a_huge_row_passing_through(backend):
+    X = np.append(np.random.default_rng(0).random(400) * 1e-3, [1e13, 1.3e13, 1.4e13])[:, None]
+    run = lloyd(open_data(X, backend=backend), np.array([[[0.9e13], [1.2e13]]]), Stopping(50, 0.0))
+    assert_close(run.centers[0, :, 0], [X[:400].mean(), X[400:].mean()], 1e-12)
