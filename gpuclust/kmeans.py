@@ -27,7 +27,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         Greedy k-means++, random rows, the means of Ward's clusters of a sample, or given centres. Given
         centres keep their numbering. Otherwise clusters are numbered by ascending centre.
     n_init : int or "auto", default="auto"
-        The number of starts. "auto" is 10 for ``init="random"`` and 1 otherwise. Given centres run once.
+        The number of starts. With refinement, "auto" is 1 to 8, as the shape of the data makes cheap.
+        Without, it is 10 for ``init="random"`` and 1 otherwise. Given centres run once.
     max_iter : int, default=300
         The most Lloyd iterations in one run.
     tol : float, default=1e-4
@@ -157,8 +158,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
     def _plan(self, data: Data) -> KMeansPlan:
         init = self._working_init(data)
         named = isinstance(init, str)
-        n_init = (10 if named and init == "random" else 1) if is_auto(self.n_init) else int(self.n_init)
         refine = named if is_auto(self.refine) else bool(self.refine)
+        unrefined_starts = 10 if named and init == "random" else 1
+        n_init = (None if refine else unrefined_starts) if is_auto(self.n_init) else int(self.n_init)
         return KMeansPlan(init, n_init, int(self.max_iter), float(self.tol), refine, self.objective)
 
     def _fit_data(self, data: Data) -> Self:

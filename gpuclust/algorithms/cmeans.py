@@ -7,7 +7,7 @@ import numpy as np
 from gpuclust._progress import Tick, silent
 from gpuclust.algorithms.kmeans import KMeansPlan, solve_kmeans
 from gpuclust.algorithms.lloyd import lloyd, total_variance
-from gpuclust.algorithms.seeding import search_sample, search_size, starting_centers
+from gpuclust.algorithms.seeding import search_sample, starting_centers
 from gpuclust.algorithms.seeds import Seeds
 from gpuclust.backends.numpy.distances import squared_distances
 from gpuclust.backends.protocol import Data
@@ -17,6 +17,8 @@ from gpuclust.backends.threads import split_rows
 COLLAPSED = 0.25
 """The closest two centres have collapsed when nearer than this share of the closest two k-means centres."""
 LEAST_AUTO_M = 1.01
+REFERENCE_STEPS = 12
+"""Lloyd steps that turn a start into k-means centres good enough to measure that gap by."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ def solve_cmeans(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds, tick: Tick =
 def _starts(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds) -> tuple[Data, np.ndarray, np.ndarray]:
     """Return a sample, the starts, and the k-means centres that each start leads to."""
     if not isinstance(plan.init, str):
-        sample = data.sample(search_size(data.n_rows, k), seeds.rng("sample")).gathered()
+        sample = data.sample(max(4096, 32 * k), seeds.rng("sample")).gathered()
         starts = plan.init[None]
     else:
         sample = search_sample(data, k, seeds)
@@ -97,7 +99,7 @@ def _starts(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds) -> tuple[Data, np
         starts = starting_centers(
             data if plan.init == "random" else sample, k, plan.init, range(plan.n_init), seeds
         )
-    stopping = Stopping(KMeansPlan.max_iter, KMeansPlan.tol * total_variance(sample) / data.n_features)
+    stopping = Stopping(REFERENCE_STEPS, 0.0)
     return sample, starts, np.stack([lloyd(sample, start[None], stopping).centers[0] for start in starts])
 
 

@@ -24,6 +24,7 @@ OBJECTIVES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 
 # A longer path of centres is not worth its size in a model.
 _PATH_VALUES = 1 << 12
+SEARCH_STEPS = 60
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class KMeansPlan:
 
     init: str | np.ndarray = "k-means++"
     """A method, or (k, d) working centres."""
-    n_init: int = 1
+    n_init: int | None = None
+    """None is as many as are cheap beside the run on all rows."""
     max_iter: int = 300
     tol: float = 1e-4
     refine: bool = True
@@ -45,12 +47,21 @@ def solve_kmeans(data: Data, k: int, plan: KMeansPlan, seeds: Seeds, tick: Tick 
     stopping = Stopping(plan.max_iter, threshold, keep_path=k * data.n_features <= _PATH_VALUES)
     seeds_by_cost = isinstance(plan.init, str) and plan.init == "k-means++"
     sample = search_sample(data, k, seeds) if plan.refine or seeds_by_cost else data
+    plan = replace(plan, n_init=plan.n_init or affordable_starts(data, k))
     if not plan.refine:
         return _best_start(data, sample, k, plan, stopping, seeds, tick)
-    run, start = _best_start(sample, sample, k, plan, replace(stopping, keep_path=False), seeds, tick)
+    search = Stopping(min(plan.max_iter, SEARCH_STEPS), threshold / 4)
+    run, start = _best_start(sample, sample, k, plan, search, seeds, tick)
     rivals = np.stack([refine(sample, run.centers[start], seeds.rng("swaps"), tick), run.centers[start]])
     best = 0 if plan.objective == "sse" else _scores(sample, rivals, plan.objective).argmin()
     return lloyd(data, rivals[[best]], stopping, tick), 0
+
+
+def affordable_starts(data: Data, k: int) -> int:
+    """Return how many starts to try before refining. Swaps mend most of what more starts would, if k is large."""
+    while_tiny = (1 << 18) // (data.n_rows * k * (data.n_features + 8))
+    while_narrow = min(5, data.n_rows // 2000, 4096 // (k * (data.n_features + 8)))
+    return min(8, max(1, while_tiny, while_narrow))
 
 
 def _scores(data: Data, batch: np.ndarray, objective: str) -> np.ndarray:
@@ -63,16 +74,16 @@ def _best_start(
 ) -> tuple[Run, int]:
     if not isinstance(plan.init, str):
         return lloyd(data, plan.init[None], stopping, tick), 0
-    init, size = plan.init, data.batch_size(k)
+    init, n_init, size = plan.init, plan.n_init or 1, data.batch_size(k)
 
     def run_batch(first: int) -> tuple[float, int, Run]:
-        starts = range(first, min(first + size, plan.n_init))
+        starts = range(first, min(first + size, n_init))
         run = lloyd(data, starting_centers(sample, k, init, starts, seeds), stopping, tick)
-        if plan.n_init == 1:
+        if n_init == 1:
             return 0.0, 0, run
         run.release()
         scores = _scores(data, run.centers, plan.objective)
         return scores.min(), int(scores.argmin()), run
 
-    _, start, run = min(map(run_batch, range(0, plan.n_init, size)), key=lambda result: result[0])
+    _, start, run = min(map(run_batch, range(0, n_init, size)), key=lambda result: result[0])
     return run, start

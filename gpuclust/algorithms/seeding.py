@@ -43,9 +43,10 @@ def ward_centers(data: Data, k: int, rng: np.random.Generator) -> np.ndarray:
     return centers.astype(rows.dtype)
 
 
-def search_size(n_rows: int, k: int) -> int:
-    """Return how many rows suffice to search for `k` centres."""
-    return max(8192, 32 * k, min(256 * k, n_rows // 8))
+def search_size(data: Data, k: int) -> int:
+    """Return how many rows to search for `k` centres on: enough for each, and more where they are cheap."""
+    cheap = min(1 << 16, (1 << 24) // (k * (data.n_features + 8)))
+    return max(8192, 32 * k, cheap, min(2048 * k, data.n_rows // 6, 1 << 18))
 
 
 def search_sample(data: Data, k: int, seeds: Seeds) -> Data:
@@ -54,11 +55,11 @@ def search_sample(data: Data, k: int, seeds: Seeds) -> Data:
     Half the draws go by squared distance to rough centres, which finds small far groups that a uniform
     sample misses. The other half are shared equally among the rough clusters.
     """
-    size = search_size(data.n_rows, k)
+    size = search_size(data, k)
     if data.n_rows <= 2 * size:
         return data.gathered()
     rng = seeds.rng("sample")
-    uniform = data.sample(size // 4, rng)
+    uniform = data.sample(max(2048, 8 * k), rng)
     rough = uniform.take(uniform.seed_plus_plus(rng.random((1, k, 1)))[0])
     costs = data.cluster_costs(rough[None])
     weight, total = costs.weight[0], costs.cost.sum()

@@ -12,10 +12,9 @@ from gpuclust.backends.records import ClusterCosts, SwapCosts
 from gpuclust.backends.runs import Stopping
 
 MAX_CYCLES = 24
-SETTLING_STEPS = 8
 # Settled: the centres' mean squared move is this fraction of the rows' mean squared error.
-SETTLED = 1e-4
-LEAST_GAIN = 1e-3
+SETTLED = 2e-5
+LEAST_GAIN = 3e-4
 
 
 def split_worst(
@@ -49,12 +48,14 @@ def refine(data: Data, centers: np.ndarray, rng: np.random.Generator, tick: Tick
     """Return centres whose SSE on `data` is at most that of `centers`."""
     k = len(centers)
     breath = min(max(3, k // 8), k, data.n_rows - k) if k > 1 else 0
+    # With more rows, Lloyd takes more steps to settle.
+    steps = min(24, 5 + data.n_rows // 600)
     costs = data.cluster_costs(centers[None])
     for _ in range(MAX_CYCLES):
         error = costs.cost.sum()
         if not breath or not error:
             break
-        stopping = Stopping(SETTLING_STEPS, SETTLED * k * error / costs.weight.sum())
+        stopping = Stopping(steps, SETTLED * k * error / costs.weight.sum())
         grown = lloyd(data, split_worst(data, centers, costs, breath, rng)[None], stopping, tick).centers
         shrunk = drop_least_useful(grown[0], data.swap_costs(grown), breath)
         trial = lloyd(data, shrunk[None], stopping, tick).centers

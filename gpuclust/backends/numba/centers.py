@@ -114,12 +114,6 @@ class NumbaCenters(NumpyCenters):
 
         return fold(work, self.center_ranges(k))
 
-    def batch_size(self, n_clusters: int) -> int:
-        # Batching saves Python's overhead, which only small data notices.
-        return max(
-            1, min(super().batch_size(n_clusters), int(4e6 / (self.n_rows * self.row_work(n_clusters))))
-        )
-
     def start_lloyd(self, batch: np.ndarray, stopping: Stopping) -> Run:
         self.hold()
         work = self.row_work(batch.shape[1])

@@ -1,18 +1,22 @@
 """The primitives of k-means and fuzzy c-means, in NumPy."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csc_array
 
 from gpuclust.backends.memory import host_result
-from gpuclust.backends.numpy.distances import Screen, block_distances, paired_squares, squared_distances
+from gpuclust.backends.numpy.distances import block_distances, paired_squares, squared_distances
 from gpuclust.backends.numpy.rows import HostRows
+from gpuclust.backends.numpy.screen import Screen
 from gpuclust.backends.protocol.centers import DISTANCES_WAY_OUT, MEMBERSHIPS_WAY_OUT, CenterPrimitives
 from gpuclust.backends.records import CenterSums, ClusterCosts, DrawnRows, FarRows, FuzzySums, SwapCosts
 from gpuclust.backends.runs import Run, Stopping
 from gpuclust.backends.space import Distance
 from gpuclust.backends.threads import for_each, serial_blas
+
+_KEPT_VALUES = 3 << 20
 
 
 def row_uniforms(first: int, count: int, seed: int) -> np.ndarray:
@@ -28,11 +32,7 @@ def row_uniforms(first: int, count: int, seed: int) -> np.ndarray:
 
 def sum_by_label(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray | None, k: int) -> np.ndarray:
     """Return (k, d) float64 sums of weighted rows."""
-    if rows.shape[1] <= 6:
-        columns = rows.T if weights is None else rows.T * weights
-        return np.stack([np.bincount(labels, column, k) for column in columns], axis=1)
-    entries = np.ones(len(rows)) if weights is None else weights
-    return csc_array((entries, labels, np.arange(len(rows) + 1)), shape=(k, len(rows))) @ rows
+    return Screen(rows, weights).sum_by_label(labels[None], k)[0, :, :-1]
 
 
 def fuzzy_shares(squares: np.ndarray, m: float) -> np.ndarray:
@@ -47,51 +47,76 @@ def fuzzy_shares(squares: np.ndarray, m: float) -> np.ndarray:
 class NumpyCenters(HostRows, CenterPrimitives):
     """Each primitive is a function of one row range, merged over all ranges."""
 
+    _screens: Mapping[tuple[int, int], Screen] = MappingProxyType({})
+
     def center_ranges(self, k: int) -> list[slice]:
         """Return the row ranges for a pass against `k` centres."""
-        return self.ranges(min(k + self.n_features, 4096), 1 << 19)
+        # Rounding up lets nearby k share their ranges, and so their screens.
+        return self.ranges(min(1 << (k + self.n_features).bit_length(), 2048), 1 << 19)
 
     def range_weights(self, rows: slice) -> np.ndarray | None:
         """Return the weights of a range, or None for all ones."""
         return None if self.weights is None else self.weights[rows]
 
+    def screen(self, rows: slice) -> Screen:
+        """Return a range made ready for assignment. Small data keeps these between passes."""
+        screen = self._screens.get((rows.start, rows.stop))
+        if screen is None:
+            screen = Screen(self.block(rows), self.range_weights(rows))
+            if self.n_rows * (self.n_features + 3) <= _KEPT_VALUES:
+                apart = {
+                    key: kept
+                    for key, kept in self._screens.items()
+                    if key[1] <= rows.start or key[0] >= rows.stop
+                }
+                self._screens = {**apart, (rows.start, rows.stop): screen}
+        return screen
+
     def nearest(self, rows: slice, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a range's labels and squared distances to their centres."""
-        block = self.block(rows)
-        labels = Screen(block).nearest(centers)
-        return labels, paired_squares(block, centers.take(labels, axis=0))
+        screen = self.screen(rows)
+        labels = screen.nearest(centers[None])[0]
+        return labels, paired_squares(screen.rows, centers.take(labels, axis=0))
 
     def center_sums(self, batch: np.ndarray) -> CenterSums:
-        k = batch.shape[1]
-
         def work(rows: slice) -> CenterSums:
-            screen, weights = Screen(self.block(rows)), self.range_weights(rows)
-            sums = CenterSums(np.empty(batch.shape[:2]), np.empty(batch.shape))
-            for start, centers in enumerate(batch):
-                labels = screen.nearest(centers)
-                sums.weight[start] = np.bincount(labels, weights, k)
-                sums.total[start] = sum_by_label(screen.rows, labels, weights, k)
-            return sums
+            screen = self.screen(rows)
+            sums = screen.sum_by_label(screen.nearest(batch), batch.shape[1])
+            return CenterSums(sums[:, :, -1], sums[:, :, :-1])
 
-        return self.reduce(work, self.center_ranges(k))
+        return self.reduce(work, self.center_ranges(batch.shape[1]))
 
     def swap_costs(self, batch: np.ndarray) -> SwapCosts:
         k = batch.shape[1]
 
         def work(rows: slice) -> SwapCosts:
-            block, weights = self.block(rows), self.range_weights(rows)
-            screen, every = Screen(block), np.arange(len(block))
+            screen, weights = self.screen(rows), self.range_weights(rows)
             sums = np.empty((3, len(batch), k))
             for start, centers in enumerate(batch):
-                labels, squares = screen.nearest(centers), squared_distances(centers, block)
-                own = squares[labels, every]
-                squares[labels, every] = np.inf
-                gap = squares.min(axis=0) - own if k > 1 else np.zeros_like(own)
+                labels, own = self.nearest(rows, centers)
+                runners_up = screen.nearest(centers[None], without=labels)[0] if k > 1 else labels
+                gap = paired_squares(screen.rows, centers.take(runners_up, axis=0)) - own
                 terms = (weights, own, gap) if weights is None else (weights, own * weights, gap * weights)
                 sums[:, start] = [np.bincount(labels, term, k) for term in terms]
             return SwapCosts(*sums)
 
         return self.reduce(work, self.center_ranges(k))
+
+    def cluster_costs(self, batch: np.ndarray) -> ClusterCosts:
+        each = [self.assign(centers)[1] for centers in batch]
+        return ClusterCosts(
+            np.array([costs.weight for costs in each]), np.array([costs.cost for costs in each])
+        )
+
+    def labels(self, centers: np.ndarray) -> np.ndarray:
+        labels = np.empty(self.n_rows, np.int32)
+
+        def work(rows: slice) -> None:
+            labels[rows] = self.screen(rows).nearest(centers[None])[0]
+
+        with serial_blas():
+            for_each(work, self.center_ranges(len(centers)))
+        return labels
 
     def assign(self, centers: np.ndarray) -> tuple[np.ndarray, ClusterCosts]:
         k = len(centers)
@@ -127,41 +152,37 @@ class NumpyCenters(HostRows, CenterPrimitives):
         return self.reduce(work, self.center_ranges(len(centers)))
 
     def seed_plus_plus(self, draws: np.ndarray) -> np.ndarray:
-        self.hold()
-        weights = np.ones(self.n_rows) if self.weights is None else self.weights
+        rows, starts = self.whole(), np.arange(len(draws))
+        screen = Screen(rows, None)
         chosen = np.empty(draws.shape[:2], np.int64)
-        for start, steps in enumerate(draws):
-            costs = weights
-            for step, uniforms in enumerate(steps):
-                running = np.cumsum(costs)
-                targets = (uniforms if step else uniforms[:1]) * running[-1]
-                trials = np.searchsorted(running, targets, side="right") % self.n_rows
-                after = self.distances_from(self.take(trials)) * weights
-                if step:
-                    np.minimum(after, costs, out=after)
-                best = after.sum(axis=1).argmin()
-                chosen[start, step], costs = trials[best], after[best]
-        return chosen
-
-    def distances_from(self, points: np.ndarray) -> np.ndarray:
-        """Return the squared distances from a few points to all rows."""
+        costs = np.tile(self.weights_of(np.arange(self.n_rows)), (len(draws), 1))
         with serial_blas():
-            return np.hstack(
-                [squared_distances(points, self.block(r)) for r in self.center_ranges(len(points))]
-            )
+            for step in range(draws.shape[1]):
+                running = costs.cumsum(axis=1)
+                targets = draws[:, step, : None if step else 1] * running[:, -1:]
+                trials = np.array(
+                    [sums.searchsorted(t, "right") for sums, t in zip(running, targets, strict=True)]
+                )
+                trials %= self.n_rows
+                after = screen.rough_squares(rows[trials.ravel()]).reshape(*trials.shape, -1)
+                if self.weights is not None:
+                    after *= self.weights
+                if step:
+                    np.minimum(after, costs[:, None], out=after)
+                best = after.sum(axis=2).argmin(axis=1)
+                chosen[:, step], costs = trials[starts, best], after[starts, best]
+        return chosen
 
     def fuzzy_sums(self, batch: np.ndarray, m: float) -> FuzzySums:
         def work(rows: slice) -> FuzzySums:
-            block, weights = self.block(rows), self.range_weights(rows)
+            screen = self.screen(rows)
             sums = FuzzySums(np.empty(batch.shape[:2]), np.empty(batch.shape), np.empty(len(batch)))
             for start, centers in enumerate(batch):
-                squares = squared_distances(centers, block)
+                squares = squared_distances(centers, screen.rows)
                 pull = fuzzy_shares(squares, m) ** m
-                if weights is not None:
-                    pull *= weights
-                sums.weight[start] = pull.sum(axis=1)
-                sums.total[start] = pull @ block.astype(np.float64, copy=False)
-                sums.objective[start] = np.vdot(pull, squares)
+                pulled = pull @ screen.weighted
+                sums.weight[start], sums.total[start] = pulled[:, -1], pulled[:, :-1]
+                sums.objective[start] = np.einsum("ki,ki->i", pull, squares) @ screen.weighted[:, -1]
             return sums
 
         return self.reduce(work, self.center_ranges(batch.shape[1]))
@@ -197,6 +218,10 @@ class NumpyCenters(HostRows, CenterPrimitives):
                 np.multiply(block_distances(block, other.block(columns), kind), unit, out=out[rows, columns])
 
         for_each(work, self.center_ranges(pieces[0].stop))
+
+    def batch_size(self, n_clusters: int) -> int:
+        # Batching saves Python's overhead, which only small data notices.
+        return max(1, min(super().batch_size(n_clusters), (1 << 18) // (self.n_rows * n_clusters)))
 
     def start_lloyd(self, batch: np.ndarray, stopping: Stopping) -> Run:
         self.hold()

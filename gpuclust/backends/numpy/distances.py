@@ -48,39 +48,3 @@ def block_distances(left: np.ndarray, right: np.ndarray, kind: Distance) -> np.n
         return cdist(left, right, "cityblock")
     squares = squared_distances(left, right)
     return np.sqrt(squares, out=squares) if kind == Distance.EUCLIDEAN else squares
-
-
-class Screen:
-    """Finds rows' nearest centres by a matrix product, and rechecks the close calls directly."""
-
-    def __init__(self, rows: np.ndarray) -> None:
-        self.rows = rows
-        self.middle = rows[:: max(1, len(rows) // 32)].mean(axis=0, dtype=np.float64).astype(rows.dtype)
-        # The row of ones adds the centres' norms inside the product.
-        self.lifted = np.ones((rows.shape[1] + 1, len(rows)), rows.dtype)
-        centred = np.subtract(rows.T, self.middle[:, None], out=self.lifted[:-1])
-        self.norms = np.einsum("fi,fi->i", centred, centred)
-        # Bounds the rounding of centring and of the product, per unit of ‖x‖² + ‖v‖².
-        self.error = (rows.shape[1] + 8) * float(np.finfo(rows.dtype).eps)
-
-    def scores(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return (k, n) squared distances less each row's `norms`, and each row's bound on their error."""
-        lifted = np.empty((len(centers), len(self.lifted)), centers.dtype)
-        centred = centers - self.middle
-        lifted[:, -1] = squared_norms(centred)
-        np.multiply(centred, -2, out=lifted[:, :-1])
-        return lifted @ self.lifted, self.error * (self.norms + lifted[:, -1].max())
-
-    def nearest(self, centers: np.ndarray) -> np.ndarray:
-        """Return the number of each row's nearest centre."""
-        scores, error = self.scores(centers)
-        error *= 2
-        error += scores.min(axis=0)
-        contenders = (scores <= error).view(np.uint8)
-        # Where a row has one contender, this sum is its number. It is much faster than argmin across rows.
-        numbers = np.arange(len(centers), dtype=np.min_scalar_type(len(centers)))
-        labels = np.einsum("k,ki->i", numbers, contenders).astype(np.intp)
-        if np.count_nonzero(contenders) > len(labels):
-            close = (contenders.sum(axis=0, dtype=numbers.dtype) > 1).nonzero()[0]
-            labels[close] = cdist(self.rows[close], centers, "sqeuclidean").argmin(axis=1)
-        return labels
