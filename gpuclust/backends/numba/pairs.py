@@ -1,0 +1,216 @@
+"""The compiled reduction of all pairs by cluster. The NumPy module of this name explains the bands.
+
+A sheet of distances, from a few of a band's rows to a stretch of the later rows, is written to the level 1
+cache and then reduced across and down. Clusters may so begin and end anywhere, at no cost in distances.
+A sheet is summed in the working dtype, and the sheets in float64.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.index_records import PairSummary
+from gpuclust.backends.numba.jit import helper, inlined, kernel, scratch
+from gpuclust.backends.numba.simd import (
+    greatest,
+    item,
+    lane_numbers,
+    lanes,
+    least,
+    load_first,
+    maximum,
+    minimum,
+    splat,
+    sqrt,
+    store,
+    store_first,
+    total,
+    where,
+    widen,
+)
+from gpuclust.backends.numba.tiles import distances_to_four, tiled
+from gpuclust.backends.numpy.pairs import Band, PairReduction
+from gpuclust.backends.numpy.rows import read_only
+from gpuclust.backends.space import Distance
+
+_HEIGHT = 8
+_WIDTH = 512
+_PITCH = _WIDTH + 32
+"""Rows of the sheet that were a power of two apart would compete for the same cache sets."""
+_MOST_BAND_WORK = 4e9
+"""Differences in one band. More would keep Ctrl-C waiting."""
+_STRETCH_BYTES = 1 << 19
+"""A stretch of later rows stays in the level 2 cache while the band passes over it."""
+
+
+@inlined
+def _join(a: Any, b: Any, summing: bool) -> Any:
+    return a + b if summing else maximum(a, b)
+
+
+@helper
+def _fill(
+    sheet: np.ndarray, rows: np.ndarray, top: int, tiles: np.ndarray, left: int, right: int, kind: int
+) -> None:
+    for column in range(left, right, lanes(rows)):
+        for row in range(0, _HEIGHT, 4):
+            first = min(top + row, len(rows) - 1)
+            a, b, c, e = distances_to_four(
+                tiles, column * rows.shape[1], rows, first, kind == Distance.MANHATTAN
+            )
+            if kind == Distance.EUCLIDEAN:
+                a, b, c, e = sqrt(a), sqrt(b), sqrt(c), sqrt(e)
+            at = row * _PITCH + column - left
+            store(sheet, at, a)
+            store(sheet, at + _PITCH, b)
+            store(sheet, at + 2 * _PITCH, c)
+            store(sheet, at + 3 * _PITCH, e)
+
+
+@inlined
+def _across(sheet: np.ndarray, start: int, stop: int, summing: bool, running: np.ndarray, row: int) -> None:
+    """Add, or maximise, some columns of the sheet into `running`, from `row` on."""
+    for top in range(0, _HEIGHT, 4):
+        a = b = c = e = splat(sheet, 0)
+        for column in range(start, stop, lanes(sheet)):
+            at, count = top * _PITCH + column, stop - column
+            a = _join(a, load_first(sheet, at, count, sheet), summing)
+            b = _join(b, load_first(sheet, at + _PITCH, count, sheet), summing)
+            c = _join(c, load_first(sheet, at + 2 * _PITCH, count, sheet), summing)
+            e = _join(e, load_first(sheet, at + 3 * _PITCH, count, sheet), summing)
+        for offset, joined in enumerate((a, b, c, e)):
+            place = np.uint32(row + top + offset)
+            if summing:
+                running[place] += total(joined)
+            else:
+                running[place] = max(running[place], greatest(joined))
+
+
+@inlined
+def _reduce(
+    sheet: np.ndarray,
+    corners: tuple[int, int, int, int],
+    band: tuple[int, int],
+    clusters: tuple[np.ndarray, np.ndarray],
+    summing: bool,
+    running: np.ndarray,
+    own: np.ndarray,
+    closed: np.ndarray,
+) -> None:
+    """Reduce a sheet both ways: for sums into `own` and `other`, else into `reach` and `enclosure`."""
+    (top, bottom, left, right), (start, stop), (labels, bounds) = corners, band, clusters
+    column = max(left, start)
+    while column < right:
+        cluster = item(labels, column)
+        begin, end = item(bounds, cluster), item(bounds, cluster + 1)
+        _across(sheet, column - left, min(end, right) - left, summing, running, top - start)
+        if end <= right:
+            share = 1 / (end - begin)
+            for row in range(top, bottom):
+                place = np.uint32(row - start)
+                if row >= begin and row < end:
+                    own[place] = running[place]
+                elif summing:
+                    closed[place] = min(closed[place], running[place] * share)
+                else:
+                    closed[cluster] = min(closed[cluster], running[place])
+                running[place] = 0
+        column = end
+    row = top
+    while row < bottom:
+        cluster = item(labels, row)
+        begin, end = item(bounds, cluster), item(bounds, cluster + 1)
+        share, lowest = 1 / (end - begin), widen(splat(sheet, np.inf))
+        for column in range(max(left, stop), right, lanes(sheet)):
+            joined, count, place = splat(sheet, 0), right - column, column - start
+            for member in range(row - top, min(end, bottom) - top):
+                joined = _join(
+                    joined, load_first(sheet, member * _PITCH + column - left, count, sheet), summing
+                )
+            gathered = _join(load_first(own, place, count, lowest), widen(joined), summing)
+            if end <= bottom and end < stop:
+                if summing:
+                    means = minimum(load_first(closed, place, count, lowest), gathered * share)
+                    store_first(closed, place, means, count)
+                else:
+                    lowest = minimum(lowest, where(lane_numbers(lowest) < count, gathered, np.inf))
+                gathered = splat(lowest, 0)
+            store_first(own, place, gathered, count)
+        if not summing:
+            closed[cluster] = min(closed[cluster], least(lowest))
+        row = end
+
+
+@inlined
+def _least_gap(sheet: np.ndarray, corners: tuple[int, int, int, int], clusters: Any) -> float:
+    (top, bottom, left, right), (labels, bounds) = corners, clusters
+    lowest = splat(sheet, np.inf)
+    for row in range(top, bottom):
+        for column in range(max(left, item(bounds, item(labels, row) + 1)), right, lanes(sheet)):
+            distances = load_first(sheet, (row - top) * _PITCH + column - left, right - column, sheet)
+            lowest = minimum(lowest, where(lane_numbers(sheet) < right - column, distances, np.inf))
+    return least(lowest)
+
+
+@kernel
+def reduce_band(
+    rows: np.ndarray,
+    tiles: np.ndarray,
+    clusters: tuple[np.ndarray, np.ndarray],
+    band: tuple[int, int],
+    kind: int,
+    stretch: int,
+    sheet: np.ndarray,
+    means: Any,
+    extremes: Any,
+) -> float:
+    """Fill a band's summary, and return its gap. A part that is None is not even compiled.
+
+    `clusters` is each row's label, and the k + 1 bounds of the clusters. `means` is a scratch array with
+    `own` and `other`; `extremes` is one with `reach` and `enclosure`.
+    """
+    (start, stop), gap = band, np.inf
+    for left in range(start - start % lanes(rows), len(rows), stretch):
+        right = min(left + stretch, len(rows))
+        for top in range(start, stop, _HEIGHT):
+            corners = top, min(top + _HEIGHT, stop), left, right
+            _fill(sheet, rows, top, tiles, left, right, kind)
+            if means is not None:
+                _reduce(sheet, corners, band, clusters, True, means[0], means[1], means[2])
+            if extremes is not None:
+                _reduce(sheet, corners, band, clusters, False, extremes[0], extremes[1], extremes[2])
+                gap = min(gap, _least_gap(sheet, corners, clusters))
+    return gap
+
+
+class CompiledPairReduction(PairReduction):
+    """The same bands, each reduced by one call."""
+
+    def run(self) -> PairSummary:
+        self.rows = read_only(self.rows)
+        self.tiles = tiled(self.rows)
+        self.clusters = (
+            np.repeat(np.arange(len(self.ends), dtype=np.int32), self.sizes),
+            np.append(0, self.ends),
+        )
+        return super().run()
+
+    def band_rows(self) -> int:
+        n, d = self.rows.shape
+        # A band meets itself in both orders, so it should be a small share of the rows.
+        return int(max(2 * _HEIGHT, min(max(256, n / 32), 1024, _MOST_BAND_WORK / (n * (d + 4)))))
+
+    def reduce(self, band: Band) -> PairSummary:
+        part, room = self.blank(band), band.stop - band.start + _HEIGHT
+        part.gap = reduce_band(
+            self.rows,
+            self.tiles,
+            self.clusters,
+            (band.start, band.stop),
+            self.kind.value,
+            min(_WIDTH, max(1, _STRETCH_BYTES // self.rows[0].nbytes // 32) * 32),
+            scratch(_HEIGHT * _PITCH, self.rows.dtype),
+            (np.zeros(room), part.own, part.other) if self.means else None,
+            (np.zeros(room), part.reach, part.enclosure) if self.extremes else None,
+        )
+        return part
