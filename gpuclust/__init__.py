@@ -5,9 +5,11 @@ from gpuclust._config import show_config
 from gpuclust.backends.switch import available_backends, use_backend
 from gpuclust.fuzzy import FuzzyCMeans
 from gpuclust.kmeans import KMeans
+from gpuclust.selection import BestK
 
 __version__ = "0.1.0"
 __all__ = [
+    "BestK",
     "FuzzyCMeans",
     "KMeans",
     "available_backends",

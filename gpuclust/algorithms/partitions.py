@@ -137,11 +137,12 @@ class Pairs:
     def __init__(
         self, data: Data, labelling: Labelling, needs: Need, among: np.ndarray | None = None
     ) -> None:
-        """The codes are on the host. One pass serves all `needs`. `among` names a sample of the rows."""
+        """One pass serves all `needs`. `among` names a sample of the rows."""
         self.data, self.needs = data, needs
         rows = np.arange(data.n_rows) if among is None else among
-        rows = rows[labelling.codes[rows] != labelling.ignored]
-        codes = labelling.codes[rows]
+        codes = data.on_host(labelling.codes)
+        rows = rows[codes[rows] != labelling.ignored]
+        codes = codes[rows]
         counts = np.bincount(codes, minlength=labelling.n_codes)
         by_size = np.argsort(counts, kind="stable")
         self.order = rows[grouped_by_label(np.argsort(by_size).take(codes), labelling.n_codes)]

@@ -23,6 +23,10 @@ class IndexPrimitives(Rows):
     `centers` are (k, d) working values in float64, so that tight clusters far from zero lose nothing.
     """
 
+    def on_host(self, per_row: PerRow) -> np.ndarray:
+        """Return a per-row array as a host array."""
+        return np.asarray(per_row)
+
     def label_sums(self, labels: PerRow, k: int) -> LabelSums:
         """Count and sum the rows by label."""
         raise NotImplementedError

@@ -1,0 +1,57 @@
+"""Whether a clustering is any better than one of noise."""
+
+import numpy as np
+
+from gpuclust.algorithms.indices import silhouette
+from gpuclust.algorithms.kmeans import KMeansPlan, solve_kmeans
+from gpuclust.algorithms.partitions import Labelling, Need, Pairs
+from gpuclust.algorithms.seeds import Seeds
+from gpuclust.backends.protocol import Data
+from gpuclust.backends.space import ROW_METRICS
+from gpuclust.backends.threads import serial_blas
+
+DEVIATIONS = 3
+LEAST_MARGIN = 0.02
+CLEAR_MARGIN = 0.1
+"""A lead of this much more than the margin, or none at all, settles the matter with few references."""
+FEW_REFERENCES, MOST_REFERENCES = 3, 10
+
+
+def beats_noise(data: Data, rows: np.ndarray, k: int, found: float, seeds: Seeds) -> bool:
+    """Return whether the silhouette `found` at `k` beats those of k-means on uniform noise.
+
+    The noise has as many rows as `rows`, a sample of `data`, and their variances along their principal axes.
+    """
+    mean = rows.mean(axis=0, dtype=np.float64)
+    with serial_blas():
+        axes = _principal_axes(rows - mean)
+    references = []
+    for number in range(MOST_REFERENCES):
+        own = seeds.child("reference", number)
+        with serial_blas():
+            noise = own.rng("rows").uniform(-(3**0.5), 3**0.5, (len(rows), len(axes))) @ axes
+        # Normalised rows lie on a sphere, so their noise must too.
+        on_sphere = data.space.metric in ROW_METRICS
+        noise = data.space.rows_to_working(noise + mean) if on_sphere else noise.astype(rows.dtype)
+        references.append(_kmeans_silhouette(data.like(noise), k, own))
+        if len(references) >= FEW_REFERENCES:
+            lead = found - np.mean(references)
+            margin = max(DEVIATIONS * np.std(references, ddof=1), LEAST_MARGIN)
+            if lead <= 0 or lead > margin + CLEAR_MARGIN:
+                break
+    return bool(lead > margin)
+
+
+def _principal_axes(centred: np.ndarray) -> np.ndarray:
+    """Return the principal axes as rows, each as long as the standard deviation along it."""
+    n, d = centred.shape
+    if d > n:
+        return np.linalg.eigh(centred @ centred.T)[1].T @ centred / np.sqrt(n)
+    variances, directions = np.linalg.eigh(centred.T @ centred / n)
+    return (directions * np.sqrt(np.maximum(variances, 0))).T
+
+
+def _kmeans_silhouette(data: Data, k: int, seeds: Seeds) -> float:
+    run, start = solve_kmeans(data, k, KMeansPlan(n_init=1), seeds)
+    pairs = Pairs(data, Labelling(data.labels(run.centers[start]), k), Need.PAIR_MEANS)
+    return silhouette(pairs) if pairs.k > 1 else 0.0

@@ -1,0 +1,53 @@
+"""Starts k-means at one k from the solution at another.
+
+Every cluster is split, the halves settle, and Ward's criterion merges them down to k. That spends the centres
+where they gain most, even on a small cluster beside large ones, and mends the earlier solution's faults.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gpuclust.algorithms.lloyd import lloyd
+from gpuclust.algorithms.swaps import split_worst
+from gpuclust.backends.numpy.distances import squared_norms
+from gpuclust.backends.protocol import Data
+from gpuclust.backends.runs import Stopping
+
+SETTLING_STEPS = 4
+
+
+def warm_start(data: Data, k: int, solved: Mapping[int, np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """Return `k` centres made from the nearest of the `solved` ones."""
+    centers = solved[min(solved, key=lambda other: (abs(other - k), -other))]
+    count = min(max(2 * len(centers), k + k // 2), data.n_rows) - len(centers)
+    halves = split_worst(data, centers, data.cluster_costs(centers[None]), count, rng)
+    settled = lloyd(data, halves[None], Stopping(SETTLING_STEPS, 0.0)).centers
+    merged = ward_merged(settled[0].astype(np.float64), data.cluster_costs(settled).weight[0], k)
+    if data.space.unit_centers:
+        merged /= np.maximum(np.linalg.norm(merged, axis=1, keepdims=True), np.finfo(float).tiny)
+    return merged.astype(centers.dtype)
+
+
+def ward_merged(centers: np.ndarray, weights: np.ndarray, k: int) -> np.ndarray:
+    """Merge the two clusters that add the least SSE until `k` are left, and return their centres."""
+    centers, weights = centers.copy(), np.maximum(weights, 2.0**-30)
+    alive = np.ones(len(centers), bool)
+
+    def cheapest(cluster: int) -> tuple[float, int]:
+        costs = squared_norms(centers - centers[cluster]) / (1 / weights + 1 / weights[cluster])
+        costs[~alive] = costs[cluster] = np.inf
+        return costs.min(), costs.argmin()
+
+    # A merge never makes another one cheaper, so an outdated cost is a lower bound until it is looked at.
+    bounds = np.zeros(len(centers))
+    for _ in range(len(centers) - k):
+        while True:
+            kept = int(bounds.argmin())
+            bounds[kept], partner = cheapest(kept)
+            if bounds[kept] <= bounds.min():
+                break
+        weights[kept] += weights[partner]
+        centers[kept] += (centers[partner] - centers[kept]) * (weights[partner] / weights[kept])
+        alive[partner], bounds[partner] = False, np.inf
+    return centers[alive]

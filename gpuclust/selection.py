@@ -1,0 +1,360 @@
+"""The search for the number of clusters."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust._center_estimator import CenterClusterer
+from gpuclust._estimator import Clusterer
+from gpuclust._progress import progress
+from gpuclust._selection_report import Report
+from gpuclust._selection_trials import FuzzyTrials, KMeansTrials, Trials
+from gpuclust.algorithms import search
+from gpuclust.algorithms.indices import INDICES
+from gpuclust.algorithms.partitions import Need
+from gpuclust.algorithms.scoring import Scoreboard
+from gpuclust.algorithms.seeds import Seeds
+from gpuclust.algorithms.structure import beats_noise
+from gpuclust.backends.protocol import Data
+from gpuclust.fuzzy import FuzzyCMeans
+from gpuclust.inputs.arrays import to_host
+from gpuclust.inputs.limits import MAX_CLUSTERS
+from gpuclust.inputs.opening import check_cluster_count, open_data
+from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_seed, is_auto
+from gpuclust.inputs.tables import Table
+from gpuclust.kmeans import KMeans
+from gpuclust.metrics.pairs import SYNONYMS
+from gpuclust.metrics.pairwise import METRICS
+
+SEARCH_ROWS = 20_000
+SEARCH_ROWS_A_CLUSTER = 40
+GLANCE_ROWS = 1_000
+"""Ward's pick, the columns' variances and the noise that the winner has to beat need no more rows than this."""
+GLANCE_ROWS_A_CLUSTER = 10
+MOST_WARD_ROWS = 4_000
+
+
+def _estimator_has(method: str) -> Callable[["BestK"], bool]:
+    return lambda self: hasattr(KMeans if self.estimator is None else self.estimator, method)
+
+
+class BestK(Clusterer):
+    """Find the number of clusters by fitting a clusterer at many k and comparing validity indices.
+
+    A fitted search prints as a table of its scores.
+
+    Parameters
+    ----------
+    estimator : clusterer, optional
+        `KMeans` (the default), `FuzzyCMeans`, or any scikit-learn clusterer with ``n_clusters``. It is not
+        modified. The indices follow its ``metric``. A fuzzy search uses one m for every k; for ``m="auto"``
+        it is the m that suits the k of a k-means search.
+    k_range : iterable of int, optional
+        The values to try, all of them. By default a block search covers 2 to ``max(15, sqrt(n / 2))``.
+    index : str, default="vote"
+        What decides: a name in `gpuclust.metrics.INDICES`, or "vote", the sum of Davies-Bouldin, silhouette
+        and Calinski-Harabasz, each rescaled to [0, 1] over the k tried. "davies_bouldin" uses the RMS
+        scatter. Above 10,000 rows the vote's silhouette is of a fixed sample, unless you name an index
+        that compares all pairs of rows.
+    indices : list of str, optional
+        More indices to record.
+    max_samples : int, "auto" or None, default="auto"
+        Search on a seeded sample of this many rows, then fit the best k on all rows. None uses all rows.
+        "auto" uses all rows for a `k_range`, and 20,000 (40 a cluster, if that is more) for a block search.
+    random_state : int, numpy.random.Generator or numpy.random.RandomState, optional
+        Seeds the samples, and the estimator unless it has a seed of its own.
+    backend : {"auto", "cuda", "cpu", "numba", "numpy"}, default="auto"
+        Where to compute. "auto" leaves the choice to the estimator's ``backend``, if it is one of ours.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    best_k_ : int
+        The chosen number of clusters. It is 1, with a warning, only if no k gave k distinct clusters.
+    best_estimator_ : clusterer
+        The estimator with `best_k_` clusters, fitted on all rows.
+    labels_ : array of shape (n_samples,)
+        Its labels.
+    scores_ : dict of ndarray
+        Columns of one length, ready for ``pandas.DataFrame``: "k", ascending; "objective", the estimator's
+        own or else the SSE; each recorded index; and "vote", if that decides. Where a k in `k_range` gives
+        one cluster, n, or fewer than k, its indices are NaN and it is never chosen.
+    suggestions_ : dict of int
+        The k picked by each recorded index, and by "elbow" (of the objective), "ward" (the largest gap between
+        merge heights in a sample) and "rule_of_thumb" (``sqrt(n / 2)``).
+    has_structure_ : bool
+        False if the winner's silhouette is no better than those of k-means on uniform noise of the same shape.
+    variance_shares_ : ndarray of shape (n_features,)
+        Each column's share of the variance, in a sample.
+    index_ : str
+        The column of `scores_` that decided.
+    n_samples_searched_ : int
+        The number of rows that `scores_` describes.
+    backend_ : str
+        The back end that did the search.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of str
+        The column names seen in `fit`, if there were any.
+
+    Examples
+    --------
+    >>> from gpuclust import BestK, datasets
+    >>> X, _ = datasets.make_squares(random_state=0)
+    >>> BestK(random_state=0).fit(X).best_k_
+    5
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        k_range: Iterable[int] | None = None,
+        index: str = "vote",
+        indices: Iterable[str] | None = None,
+        max_samples: int | str | None = "auto",
+        random_state: Any = None,
+        backend: str = "auto",
+        verbose: bool = False,
+    ) -> None:
+        self.estimator = estimator
+        self.k_range = k_range
+        self.index = index
+        self.indices = indices
+        self.max_samples = max_samples
+        self.random_state = random_state
+        self.backend = backend
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Search for k, and fit the estimator with the best.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            An array, memmap, list, frame, device array or Dask array. It is never modified.
+        y : ignored
+            Present for pipelines.
+
+        Returns
+        -------
+        self
+            The fitted search.
+        """
+        check_flag("verbose", self.verbose)
+        estimator, seeds = self._seeded_estimator()
+        asked = self._asked_indices(estimator)
+        with self._fitting(X) as table:
+            ks, size = self._candidates(table, asked)
+            data = self._open(table, estimator, ks[-1])
+            ours = isinstance(estimator, KMeans | FuzzyCMeans)
+            X = (
+                X
+                if ours or table.place == "host" or isinstance(estimator, Clusterer)
+                else to_host(table.values)
+            )
+            chosen = data.choose_rows(size, seeds.rng("search rows")) if size < data.n_rows else None
+            rows = data if chosen is None else data.subset(chosen)
+            trials: Trials
+            if isinstance(estimator, KMeans):
+                trials = KMeansTrials(estimator, rows, warm=self.k_range is None)
+            elif isinstance(estimator, FuzzyCMeans):
+                trials = FuzzyTrials(self._with_one_m(estimator, rows, ks, seeds), rows)
+            else:
+                trials = Trials(estimator, rows, X if chosen is None else to_host(table.values)[chosen])
+            board = self._search(trials, ks, self.index, asked, seeds)
+            self._store_picks(board.table(), rows, ks, data.n_rows, seeds)
+            self.best_estimator_ = trials.fit_winner(self.best_k_, data, X)
+            if ours and hasattr(self, "feature_names_in_"):
+                self.best_estimator_.feature_names_in_ = self.feature_names_in_
+            self.labels_, self.backend_ = self.best_estimator_.labels_, data.backend
+            self.has_structure_ = self._beats_noise(board, trials, seeds)
+            self._warn_of_limits(board.table(), rows.n_rows)
+        return self
+
+    @available_if(_estimator_has("predict"))
+    def predict(self, X: Any) -> Any:
+        """Label rows with `best_estimator_`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the features seen in `fit`.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            The labels, where `X` lives.
+        """
+        check_is_fitted(self)
+        return self.best_estimator_.predict(X)
+
+    @available_if(_estimator_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Any:
+        """Return rows' memberships under `best_estimator_`, if that is fuzzy.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the features seen in `fit`.
+
+        Returns
+        -------
+        array of shape (n_samples, best_k_)
+            The memberships, where `X` lives.
+        """
+        check_is_fitted(self)
+        return self.best_estimator_.predict_proba(X)
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return Report.of(self).text() if hasattr(self, "has_structure_") else super().__repr__(N_CHAR_MAX)
+
+    def _repr_html_inner(self) -> str:
+        return Report.of(self).html() if hasattr(self, "has_structure_") else super()._repr_html_inner()
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        bundle = super()._repr_mimebundle_(**options)
+        return bundle | {"text/html": self._repr_html_inner()} if "text/html" in bundle else bundle
+
+    def _seeded_estimator(self) -> tuple[Any, Seeds]:
+        """Return a copy of the estimator that fits alike every time, and the search's own streams."""
+        given = KMeans() if self.estimator is None else self.estimator
+        if isinstance(given, type) or "n_clusters" not in getattr(given, "get_params", dict)():
+            raise ValueError(
+                f"estimator must be a clusterer with an n_clusters parameter, such as KMeans(); got {given!r}."
+            )
+        estimator, parameters = clone(given), given.get_params()
+        if not isinstance(parameters.get("init", ""), str) and not callable(parameters["init"]):
+            raise ValueError("The estimator's init must name a method, as given centres suit one k only.")
+        own = parameters.get("random_state")
+        seeds = check_seed(own if self.random_state is None else self.random_state)
+        if "random_state" in parameters and not isinstance(own, Integral):
+            estimator.set_params(random_state=int(seeds.rng("estimator").integers(2**31)))
+        if isinstance(estimator, Clusterer) and not is_auto(self.backend):
+            estimator.set_params(backend=self.backend)
+        return estimator, seeds
+
+    def _asked_indices(self, estimator: Any) -> list[str]:
+        """Return the indices that the user named, the deciding one first."""
+        check_option("index", self.index, ("vote", *INDICES))
+        more = [] if self.indices is None else self.indices
+        more = list(more) if isinstance(more, Iterable) and not isinstance(more, str) else [more]
+        asked = [self.index] * (self.index != "vote") + [
+            check_option("indices", name, INDICES) for name in more
+        ]
+        for name in asked:
+            if Need.MEMBERSHIPS in INDICES[name].needs and not isinstance(estimator, FuzzyCMeans):
+                raise ValueError(f"The index {name!r} needs memberships: pass estimator=FuzzyCMeans().")
+        return asked
+
+    def _candidates(self, table: Table, asked: list[str]) -> tuple[np.ndarray, int]:
+        """Return the values of k that may be tried, ascending, and the most rows to search on."""
+        n = table.values.shape[0]
+        if n < 3:
+            check_cluster_count(table, min(n, 2))
+            raise ValueError(f"BestK needs at least 3 rows to compare clusterings; got n_samples={n}.")
+        if self.k_range is None:
+            ks = np.arange(2, search.upper_limit(n) + 1)
+        elif isinstance(self.k_range, Iterable):
+            most = min(n, MAX_CLUSTERS)
+            ks = np.unique([check_integer("each k in k_range", k, 1, most) for k in self.k_range])
+        if not isinstance(self.k_range, Iterable | None) or not ((ks > 1) & (ks < n)).any():
+            raise ValueError(
+                f"k_range must list the values to try, such as range(2, 16), with at least one from 2 to "
+                f"n_samples - 1 = {n - 1}; got k_range={self.k_range!r}."
+            )
+        check_cluster_count(table, int(ks[-1]))
+        enough = max(SEARCH_ROWS, SEARCH_ROWS_A_CLUSTER * int(ks[-1]))
+        if is_auto(self.max_samples):
+            size = enough if self.k_range is None else n
+        else:
+            size = n if self.max_samples is None else check_integer("max_samples", self.max_samples, 3)
+            if size < n and self.k_range is None:
+                ks = ks[ks <= search.upper_limit(size)]
+            elif size < n:
+                check_integer("max_samples", size, int(ks[-1]) + 1)
+        if table.place == "dask" and size >= n and any(INDICES[name].needs & Need.PAIRS for name in asked):
+            size = enough  # all pairs need the rows in one place
+        return ks, size
+
+    def _open(self, table: Table, estimator: Any, most_clusters: int) -> Data:
+        backend = estimator.backend if isinstance(estimator, Clusterer) else self.backend
+        metric, dtype = getattr(estimator, "metric", None) or "euclidean", None
+        if isinstance(estimator, CenterClusterer):
+            largest = clone(estimator).set_params(n_clusters=int(most_clusters))
+            largest._check_parameters()
+            dtype = largest._working_dtype()
+        metric = check_option("the estimator's metric", SYNONYMS.get(str(metric), metric), METRICS)
+        return open_data(table, backend=backend, metric=metric, n_clusters=most_clusters, dtype=dtype)
+
+    def _search(
+        self, trials: Trials, ks: np.ndarray, decider: str, asked: list[str], seeds: Seeds
+    ) -> Scoreboard:
+        names = list(dict.fromkeys([*(search.VOTERS if decider == "vote" else ()), *asked]))
+        board = Scoreboard(trials.data, names, asked, int(ks[-1]), seeds.rng("silhouette rows"))
+        sweep = self.k_range is not None
+        with progress(self.verbose, "best k", len(ks) if sweep else None, "k") as tick:
+            for k in ks.tolist() if sweep else search.block_search(int(ks[-1]), decider, board.table):
+                board.record(trials.fit(k), trials.objective)
+                tick(1)
+        return board
+
+    def _with_one_m(self, estimator: FuzzyCMeans, rows: Data, ks: np.ndarray, seeds: Seeds) -> FuzzyCMeans:
+        """Fix m="auto" at the k that k-means prefers. Past the true k, no useful m keeps centres apart."""
+        if is_auto(estimator.m):
+            sample = rows.sample(max(SEARCH_ROWS, SEARCH_ROWS_A_CLUSTER * int(ks[-1])), seeds.rng("pilot"))
+            pilot = KMeansTrials(KMeans(random_state=estimator.random_state), sample, warm=True)
+            k = search.pick(self._search(pilot, ks, "vote", [], seeds).table(), "vote")
+            estimator.set_params(m=FuzzyTrials(estimator, sample).fit(max(k, 2)).m)
+        return estimator
+
+    def _store_picks(
+        self, scores: dict[str, np.ndarray], rows: Data, ks: np.ndarray, n: int, seeds: Seeds
+    ) -> None:
+        if self.index == "vote":
+            scores["vote"] = search.merit(scores, "vote")
+        if self.k_range is None:
+            scores = {name: column[~np.isnan(scores[self.index])] for name, column in scores.items()}
+        self.scores_, self.index_, self.n_samples_searched_ = scores, self.index, rows.n_rows
+        self.best_k_ = search.pick(scores, self.index)
+        size = min(max(GLANCE_ROWS, 3 * int(ks[-1])), MOST_WARD_ROWS)
+        glance = rows.take(rows.choose_rows(size, seeds.rng("glance"))).astype(np.float64)
+        self.suggestions_ = {name: search.pick(scores, name) for name in list(scores)[2:]} | {
+            "elbow": search.pick(scores, "objective"),
+            "ward": search.ward_pick(glance, ks),
+            "rule_of_thumb": search.rule_of_thumb(n),
+        }
+        variances = glance.var(axis=0)
+        self.variance_shares_ = variances / (variances.sum() or 1)
+
+    def _beats_noise(self, board: Scoreboard, trials: Trials, seeds: Seeds) -> bool:
+        k, rows = self.best_k_, trials.data
+        if k == 1:
+            return False
+        glance = rows.take(rows.choose_rows(max(GLANCE_ROWS, GLANCE_ROWS_A_CLUSTER * k), seeds.rng("noise")))
+        return beats_noise(rows, glance, k, board.silhouette_of(k, lambda: trials.fit(k)), seeds)
+
+    def _warn_of_limits(self, scores: dict[str, np.ndarray], n: int) -> None:
+        ks, undefined = scores["k"], np.isnan(list(scores.values())[2])
+        possible = (ks > 1) & (ks < n)
+        if undefined[possible][-1]:
+            least = ks[possible & (ks > ks[~undefined].max(initial=0))][0]
+            message = (
+                f"From k={least} on, fewer than k distinct clusters were found, so those k were not chosen. "
+                "X may have too few distinct rows."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        elif self.best_k_ == ks[-1] and len(ks) > 1:
+            message = (
+                f"The best k is {self.best_k_}, the upper limit of the search, so a greater one may be better. "
+                f"Pass a wider k_range, such as range(2, {min(2 * self.best_k_, n - 1) + 1})."
+            )
+            warnings.warn(message, UserWarning, stacklevel=3)
