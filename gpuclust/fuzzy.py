@@ -193,15 +193,17 @@ class FuzzyCMeans(CenterClusterer):
     def _objective(self, data: Data, centers: np.ndarray) -> float:
         return float(data.space.cost(data.fuzzy_sums(centers[None], self.m_).objective[0]))
 
-    def _fit_data(self, data: Data) -> Self:
+    def _plan(self, data: Data) -> FuzzyPlan:
+        m = None if is_auto(self.m) else float(self.m)
+        return FuzzyPlan(self._working_init(data), m, int(self.n_init), int(self.max_iter), float(self.tol))
+
+    def _fit_data(self, data: Data, plan: FuzzyPlan | None = None) -> Self:
         k, seeds = int(self.n_clusters), check_seed(self.random_state)
         if self.keep_memberships:
             data.require_memberships(k)
         trained = self._training_rows(data, seeds)
-        m = None if is_auto(self.m) else float(self.m)
-        plan = FuzzyPlan(self._working_init(data), m, int(self.n_init), int(self.max_iter), float(self.tol))
         with progress(self.verbose, "fuzzy c-means") as tick:
-            solution = solve_cmeans(trained, k, plan, seeds, tick)
+            solution = solve_cmeans(trained, k, plan or self._plan(data), seeds, tick)
         centers, _ = self._store_solution(data, trained, solution.run, solution.start)
         self.m_: float = solution.m
         self.objective_ = self._objective(data, centers)

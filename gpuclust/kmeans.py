@@ -163,11 +163,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         n_init = (None if refine else unrefined_starts) if is_auto(self.n_init) else int(self.n_init)
         return KMeansPlan(init, n_init, int(self.max_iter), float(self.tol), refine, self.objective)
 
-    def _fit_data(self, data: Data) -> Self:
+    def _fit_data(self, data: Data, plan: KMeansPlan | None = None) -> Self:
         seeds = check_seed(self.random_state)
         trained = self._training_rows(data, seeds)
         with progress(self.verbose, "k-means") as tick:
-            run, start = solve_kmeans(trained, int(self.n_clusters), self._plan(data), seeds, tick)
+            run, start = solve_kmeans(trained, int(self.n_clusters), plan or self._plan(data), seeds, tick)
         _, costs = self._store_solution(data, trained, run, start)
         space = data.space
         self.inertia_ = float(space.cost(costs.cost.sum()))

@@ -1,6 +1,9 @@
 """Data and comparisons that many tests use."""
 
+import warnings
+
 import numpy as np
+from sklearn.utils.estimator_checks import check_estimator
 
 
 def assert_close(actual, expected, rtol=1e-7, atol=0.0):
@@ -15,3 +18,12 @@ def blobs(n, d, k, spread=1.0, seed=0, dtype=np.float64):
     labels = rng.permutation(n) % k
     X = rng.uniform(-10, 10, (k, d))[labels] + spread * rng.standard_normal((n, d))
     return X.astype(dtype), labels
+
+
+def assert_passes_estimator_checks(estimator):
+    """Run check_estimator. Only the check that scikit-learn's own KMeans fails may fail."""
+    allowed = {"check_sample_weight_equivalence_on_dense_data": "repeating rows changes the random draws"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        results = check_estimator(estimator, expected_failed_checks=allowed)
+    assert sum(result["status"] == "passed" for result in results) > 30

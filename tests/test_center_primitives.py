@@ -5,6 +5,9 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from gpuclust.algorithms.lloyd import lloyd
+from gpuclust.backends.numba.labelling import search
+from gpuclust.backends.numba.screen import MOST_FEATURES, RoundedRows
+from gpuclust.backends.numpy.rows import read_only
 from gpuclust.backends.runs import Stopping
 from gpuclust.inputs.opening import open_data
 from tests.helpers import assert_close, blobs
@@ -119,3 +122,31 @@ def test_running_sums_survive_a_huge_row_passing_through(backend):
     X = np.append(np.random.default_rng(0).random(400) * 1e-3, [1e13, 1.3e13, 1.4e13])[:, None]
     run = lloyd(open_data(X, backend=backend), np.array([[[0.9e13], [1.2e13]]]), Stopping(50, 0.0))
     assert_close(run.centers[0, :, 0], [X[:400].mean(), X[400:].mean()], 1e-12)
+
+
+@pytest.mark.skipif(not MOST_FEATURES, reason="the screen needs AVX2")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("d", [16, 47, 300])
+@pytest.mark.parametrize("shape", ["uniform", "grid", "heavy tails", "far apart", "near ties"])
+def test_the_integer_screen_changes_no_label(shape, d, dtype):
+    rng = np.random.default_rng(d)
+    X = {
+        "uniform": lambda: rng.random((3001, d)),
+        "grid": lambda: rng.integers(0, 2, (3001, d)),
+        "heavy tails": lambda: rng.standard_cauchy((3001, d)) ** 3,
+        "far apart": lambda: rng.random((3001, d)) + 1e5 * rng.integers(0, 3, (3001, 1)),
+        "near ties": lambda: rng.random((3001, d)),
+    }[shape]().astype(dtype)
+    centers = X[:70].copy()
+    if shape == "near ties":
+        X[:] = (centers[rng.integers(0, 35, len(X))] + centers[rng.integers(35, 70, len(X))]) / 2
+        X += (rng.standard_normal(X.shape) * 10 ** rng.uniform(-7, -2, (len(X), 1))).astype(dtype)
+    rows, labels = read_only(X), np.empty(len(X), np.int32)
+    close = RoundedRows.blank(len(X), X.mean(axis=0)).fill(rows).screen(centers, labels)
+    trusted = np.delete(np.arange(len(X)), close)
+    expected = search(rows, centers, 0)[0]
+    assert np.array_equal(labels[trusted], expected[trusted])
+    assert shape != "uniform" or len(close) < len(X) / 5
+    data = open_data(X, backend="numba")
+    data.keep_rounded(len(centers))
+    assert np.array_equal(data.labels(data.space.centers_to_working(centers)), expected)

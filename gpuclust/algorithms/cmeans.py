@@ -32,6 +32,8 @@ class FuzzyPlan:
     n_init: int
     max_iter: int
     tol: float
+    advise: bool = True
+    """Whether to look for a `safe_m` when a given m collapses the centres."""
 
 
 @dataclass
@@ -78,7 +80,7 @@ def solve_cmeans(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds, tick: Tick =
         m = 2.0 if sample is data else lower_until_apart(sample, 2.0, trial).m
         return lower_until_apart(data, m, stopping)
     solution = _best_start(data, starts, least_gaps, plan.m, stopping, tick, give_up=False)
-    if solution.collapsed:
+    if solution.collapsed and plan.advise:
         solution.safe_m = lower_until_apart(sample, min(2.0, 1 + 0.6 * (plan.m - 1)), trial).m
     return solution
 

@@ -69,7 +69,10 @@ def requested_backend(name: str) -> str:
 
 
 def choose_backend(name: str, n_rows: int, work: float, on_device: bool, fitted: str | None = None) -> str:
-    """Return ``"cuda"``, ``"numba"`` or ``"numpy"``. A model stays on its `fitted` one while that is usable."""
+    """Return ``"cuda"``, ``"numba"`` or ``"numpy"``.
+
+    A model stays on its `fitted` back end while that is usable. One from a GPU also predicts on a laptop.
+    """
     name = requested_backend(name)
     if name == "cuda" or (name == "auto" and (on_device or n_rows >= GPU_ROWS or fitted == "cuda")):
         from gpuclust.backends.cuda import device
@@ -78,7 +81,7 @@ def choose_backend(name: str, n_rows: int, work: float, on_device: bool, fitted:
             reason = device.unusable_reason()
             if not reason:
                 return "cuda"
-            if name == "cuda":
+            if name == "cuda" and fitted != "cuda":
                 raise RuntimeError(f'backend="cuda" cannot run: {reason}')
             if device.gpu_present():
                 _warn_once(reason)

@@ -47,7 +47,7 @@ def split_rows(n_rows: int, most: int) -> list[slice]:
     if count <= 1:
         return [slice(0, n_rows)]
     size = -(-n_rows // (count + count % 2))
-    if size > 256:
+    if size > 32:
         size += -size % 64  # whole SIMD tiles
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 

@@ -5,6 +5,7 @@ and, per group, a lower bound on the distance to that group's other centres. Eve
 than the rounding of a distance, so the labels are those of a full search, bit for bit.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from gpuclust.backends.numba.simd import (
 from gpuclust.backends.numba.tiles import distances_to, tiled
 from gpuclust.backends.numpy.distances import paired_squares
 from gpuclust.backends.numpy.rows import read_only
+
+_PROBED_SHARE = 32
 
 
 @inlined
@@ -77,8 +80,12 @@ def _nearest_bounded(
     bounds: np.ndarray,
     work: np.ndarray,
     queue: np.ndarray,
-) -> None:
-    """Update `labels` and `bounds`, which holds per tile of rows one vector a group and then the upper bounds."""
+) -> int:
+    """Update `labels` and `bounds`, and return how many times a row searched a group.
+
+    For each tile of rows, `bounds` holds a vector of lower bounds a group, and then the upper bounds.
+    """
+    searches = 0
     width, groups, chunk = lanes(rows), len(numbers), len(work) // 2
     stride, above = (groups + 1) * width, groups * width
     for start in range(0, len(rows), chunk):
@@ -112,6 +119,7 @@ def _nearest_bounded(
                     queue[queued] = first + lowest_bit(open_lanes)
                     queued += 1
                     open_lanes &= open_lanes - 1
+            searches += queued
             for spare in range(3):
                 queue[queued + spare] = start
             for position in range(0, queued, 4):
@@ -131,6 +139,7 @@ def _nearest_bounded(
                             labels[row], work[row - start], bounds[at + above] = name, square, np.sqrt(square)
                             square = least(where(names == name, second, best))
                     bounds[at + group * width] = np.sqrt(square)
+    return searches
 
 
 def _grouped(centers: np.ndarray, size: int) -> np.ndarray:
@@ -147,15 +156,31 @@ def _grouped(centers: np.ndarray, size: int) -> np.ndarray:
     return members
 
 
+@dataclass
+class _RangeBounds:
+    values: np.ndarray
+    kept: int = 0
+    """The tiles of rows, from the first, whose bounds hold."""
+    paying: bool = False
+
+
 class Bounds:
     """The groups of one start's centres, and the bounds of each range of rows."""
 
-    def __init__(self, centers: np.ndarray, most_groups: int) -> None:
+    def __init__(self, centers: np.ndarray, most_groups: int, full_search: float) -> None:
+        """`full_search` is the rough cost, in cycles, of labelling a row without bounds."""
         self.width = lane_count(centers.dtype)
         self.centers = centers
         self._set_members(_grouped(centers, self.width * -(-len(centers) // (self.width * most_groups))))
         self.slack = (centers.shape[1] + 8) * float(np.finfo(centers.dtype).eps)
-        self.by_range: dict[int, np.ndarray] = {}
+        self.by_range: dict[int, _RangeBounds] = {}
+        d = centers.shape[1]
+        # A chunk of rows stays in the level 2 cache while the groups pass by.
+        self.chunk = min(1024, max(128, (1 << 19) // (d * centers.itemsize))) // self.width * self.width
+        one_group = (
+            self.members.shape[1] * (d + 3) / self.width + 40 + d * centers.itemsize / 8 / len(self.members)
+        )
+        self.break_even = (full_search - 6) / one_group
 
     def renumber(self, order: np.ndarray) -> None:
         """Give centre ``order[j]`` the number j."""
@@ -172,17 +197,23 @@ class Bounds:
         arranged[self.members.ravel() == k] = np.inf
         self.tiles = tiled(read_only(arranged))
 
-    def update(self, key: int, rows: np.ndarray, labels: np.ndarray) -> None:
-        """Bring the labels of the range that `key` names up to date. At first they may be any centres' numbers."""
+    def update(self, key: int, rows: np.ndarray, labels: np.ndarray) -> int:
+        """Update the labels of the first rows of the range that `key` names, and return how many.
+
+        At first the labels may be any centres' numbers. While bounds save nothing, as when centres still
+        move far, only a few rows keep them: enough to tell when they begin to pay.
+        """
+        groups, tiles = len(self.members), -(-len(rows) // self.width)
         if key not in self.by_range:
-            self.by_range[key] = scratch((len(rows) + self.width) * (len(self.members) + 1), rows.dtype)
-            blank = self.by_range[key][: -(-len(rows) // self.width) * self.width * (len(self.members) + 1)]
-            blank = blank.reshape(-1, len(self.members) + 1, self.width)
+            self.by_range[key] = _RangeBounds(scratch(tiles * (groups + 1) * self.width, rows.dtype))
+        state = self.by_range[key]
+        kept = tiles if state.paying else min(tiles, 2 + 2 * (tiles // (2 * _PROBED_SHARE)))
+        if kept > state.kept:
+            blank = state.values.reshape(tiles, groups + 1, self.width)[state.kept : kept]
             blank[:, :-1], blank[:, -1] = 0, np.inf
-        # A chunk of rows stays in the level 2 cache while the groups pass by.
-        chunk = int(min(1024, max(128, (1 << 19) // rows.strides[0]))) // self.width * self.width
-        work, queue = scratch(2 * chunk, rows.dtype), np.empty(chunk + 3, np.int64)
-        _nearest_bounded(
+        rows = rows[: kept * self.width]
+        work, queue = scratch(2 * self.chunk, rows.dtype), np.empty(self.chunk + 3, np.int64)
+        searches = _nearest_bounded(
             rows,
             self.tiles,
             self.numbers,
@@ -191,10 +222,14 @@ class Bounds:
             self.group_drift,
             self.slack,
             labels,
-            self.by_range[key],
+            state.values,
             work,
             queue,
         )
+        if kept <= state.kept:
+            state.paying = searches < self.break_even * len(rows) * (1 if state.paying else 0.85)
+        state.kept = kept
+        return len(rows)
 
     def _set_members(self, members: np.ndarray) -> None:
         self.members, self.numbers = members, members.astype(self.centers.dtype)

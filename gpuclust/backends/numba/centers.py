@@ -1,5 +1,6 @@
 """The primitives of k-means and fuzzy c-means, on compiled loops."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Self
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from gpuclust.backends.numba import fuzzy, nearest, seeding
 from gpuclust.backends.numba.jit import scratch
+from gpuclust.backends.numba.labelling import NumbaLabelling, own_squares, search
 from gpuclust.backends.numba.lloyd import LloydRun
 from gpuclust.backends.numba.pairwise import write_distances
 from gpuclust.backends.numba.simd import lane_count
@@ -28,7 +30,7 @@ _BOUNDED_ROW_WORK = 24
 _NO_WEIGHTS = read_only(np.empty(0))
 
 
-class NumbaCenters(NumpyCenters):
+class NumbaCenters(NumbaLabelling, NumpyCenters):
     """Overrides the hot primitives. The others reach compiled code through `nearest`."""
 
     def row_work(self, k: int) -> float:
@@ -39,41 +41,28 @@ class NumbaCenters(NumpyCenters):
         work = self.row_work(k)
         wanted = max(_LEAST_RANGE_WORK / work, self.n_rows / 32, 16 * k)
         most = min(_MOST_RANGE_WORK / work, 1 << 18, (1 << 21) / self.n_features)
-        return split_rows(self.n_rows, int(max(64, min(wanted, most))))
+        return split_rows(self.n_rows, int(max(128, min(wanted, most))))
 
     def loop_weights(self, rows: slice) -> np.ndarray:
         """Return the weights of a range as the loops take them."""
         return _NO_WEIGHTS if self.weights is None else read_only(self.weights[rows])
 
-    def search(
-        self, block: np.ndarray, centers: np.ndarray, depth: int, labels: np.ndarray | None = None
-    ) -> tuple[np.ndarray, ...]:
-        """Return labels, and the least and second least squared distances. Those beyond `depth` are empty."""
-        n, dtype = len(block), block.dtype
-        labels = np.empty(n, np.int32) if labels is None else labels
-        squares, seconds = np.empty(n * (depth > 0), dtype), np.empty(n * (depth > 1), dtype)
-        tile = scratch(lane_count(dtype) * self.n_features, dtype)
-        nearest.nearest_centers(block, read_only(centers), labels, squares, seconds, tile)
-        return labels, squares, seconds
-
-    def nearest(self, rows: slice, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        labels, squares, _ = self.search(self.block(rows), centers, depth=1)
-        return labels, squares
-
     def labels(self, centers: np.ndarray) -> np.ndarray:
         labels = np.empty(self.n_rows, np.int32)
         for_each(
-            lambda rows: self.search(self.block(rows), centers, 0, labels[rows]),
+            lambda rows: self.find_labels(rows, self.block(rows), centers, labels[rows]),
             self.center_ranges(len(centers)),
         )
         return labels
 
     def assign(self, centers: np.ndarray) -> tuple[np.ndarray, ClusterCosts]:
-        labels, k = np.empty(self.n_rows, np.int32), len(centers)
-        return labels, fold(
-            lambda rows: self._tally(rows, k, *self.search(self.block(rows), centers, 1, labels[rows])),
-            self.center_ranges(k),
-        )
+        labels = np.empty(self.n_rows, np.int32)
+
+        def work(rows: slice) -> SwapCosts:
+            labels[rows], squares = self.nearest(rows, centers)
+            return self._tally(rows, len(centers), labels[rows], squares)
+
+        return labels, fold(work, self.center_ranges(len(centers)))
 
     def assign_after(
         self, run: Run, start: int, centers: np.ndarray, order: np.ndarray
@@ -90,17 +79,17 @@ class NumbaCenters(NumpyCenters):
             block = self.block(rows)
             labels[rows] = numbers.take(labels[rows])
             labels[rows] = clusters.new_labels(rows, block, centers)
-            squares = np.empty(len(block), block.dtype)
-            nearest.own_squares(block, read_only(centers), labels[rows], squares)
-            return self._tally(rows, len(centers), labels[rows], squares, squares[:0])
+            return self._tally(rows, len(centers), labels[rows], own_squares(block, centers, labels[rows]))
 
         return labels, fold(work, clusters.ranges)
 
     def cluster_costs(self, batch: np.ndarray) -> ClusterCosts:
-        return self._costs(batch, depth=1)
+        return self._costs(batch, self.nearest)
 
     def swap_costs(self, batch: np.ndarray) -> SwapCosts:
-        return self._costs(batch, depth=min(2, batch.shape[1]))
+        return self._costs(
+            batch, lambda rows, centers: search(self.block(rows), centers, min(2, len(centers)))
+        )
 
     def center_sums(self, batch: np.ndarray) -> CenterSums:
         k = batch.shape[1]
@@ -108,7 +97,9 @@ class NumbaCenters(NumpyCenters):
         def work(rows: slice) -> CenterSums:
             block, sums = self.block(rows), np.zeros((len(batch), k, self.n_features + 1))
             for centers, moves in zip(batch, sums, strict=True):
-                labels = self.search(block, centers, depth=0)[0] if k > 1 else np.zeros(len(block), np.int32)
+                labels = np.zeros(len(block), np.int32)
+                if k > 1:
+                    self.find_labels(rows, block, centers, labels)
                 nearest.move_rows(block, self.loop_weights(rows), np.full_like(labels, -1), labels, moves)
             return CenterSums(sums[:, :, -1], sums[:, :, :-1])
 
@@ -116,11 +107,13 @@ class NumbaCenters(NumpyCenters):
 
     def start_lloyd(self, batch: np.ndarray, stopping: Stopping) -> Run:
         self.hold()
+        if stopping.max_iter > 2:
+            self.keep_rounded(batch.shape[1])
         work = self.row_work(batch.shape[1])
         bounded = (
-            work > _BOUNDED_ROW_WORK and self.n_rows * work > _LEAST_RANGE_WORK and stopping.max_iter > 1
+            work > _BOUNDED_ROW_WORK and self.n_rows * work > _LEAST_RANGE_WORK and stopping.max_iter > 3
         )
-        # Of 48 bytes a row and the unused copy of the data, the labels and weights take 12.
+        # Of 48 bytes a row and half the unused copy of the data, the labels and weights take 12.
         room = (36 + self.spare_bytes // (2 * self.n_rows)) // self.space.dtype.itemsize - 1
         return LloydRun(self, batch, stopping, min(room, 64) if bounded else 0)
 
@@ -202,17 +195,20 @@ class NumbaCenters(NumpyCenters):
 
         for_each(work, [(rows, part) for part in columns for rows in row_ranges])
 
-    def _costs(self, batch: np.ndarray, depth: int) -> SwapCosts:
+    def _costs(
+        self, batch: np.ndarray, find: Callable[[slice, np.ndarray], tuple[np.ndarray, ...]]
+    ) -> SwapCosts:
         def work(rows: slice) -> SwapCosts:
-            block = self.block(rows)
-            each = [self._tally(rows, len(centers), *self.search(block, centers, depth)) for centers in batch]
+            each = [self._tally(rows, len(centers), *find(rows, centers)) for centers in batch]
             return SwapCosts(*np.array([(c.weight, c.cost, c.removal) for c in each]).swapaxes(0, 1))
 
         return fold(work, self.center_ranges(batch.shape[1]))
 
     def _tally(
-        self, rows: slice, k: int, labels: np.ndarray, squares: np.ndarray, seconds: np.ndarray
+        self, rows: slice, k: int, labels: np.ndarray, squares: np.ndarray, seconds: np.ndarray | None = None
     ) -> SwapCosts:
         sums = np.zeros((k, 3))
-        nearest.tally(labels, squares, seconds, self.loop_weights(rows), sums)
+        nearest.tally(
+            labels, squares, squares[:0] if seconds is None else seconds, self.loop_weights(rows), sums
+        )
         return SwapCosts(*sums.T)

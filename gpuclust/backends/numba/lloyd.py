@@ -25,7 +25,7 @@ class Clusters:
     def __init__(self, data: "NumbaCenters", centers: np.ndarray, most_groups: int) -> None:
         self.data = data
         self.ranges = data.center_ranges(len(centers))
-        self.bounds = Bounds(centers, most_groups) if most_groups else None
+        self.bounds = Bounds(centers, most_groups, data.labelling_cost(len(centers))) if most_groups else None
         self.labels = np.full(data.n_rows, -1, np.int32)
         self.sums = np.zeros((len(centers), data.n_features + 1))
         self.peaks = np.zeros((len(centers), 2))
@@ -50,10 +50,10 @@ class Clusters:
 
     def new_labels(self, rows: slice, block: np.ndarray, centers: np.ndarray) -> np.ndarray:
         """Return a range's labels. With bounds, they must have been moved to `centers`."""
-        if not self.bounds:
-            return self.data.search(block, centers, depth=0)[0]
-        labels = np.maximum(self.labels[rows], 0)
-        self.bounds.update(rows.start, block, labels)
+        labels = np.maximum(self.labels[rows], 0) if self.bounds else np.empty(len(block), np.int32)
+        done = self.bounds.update(rows.start, block, labels) if self.bounds else 0
+        if done < len(block):
+            self.data.find_labels(slice(rows.start + done, rows.stop), block[done:], centers, labels[done:])
         return labels
 
     def _moves(

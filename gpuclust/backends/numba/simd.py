@@ -17,8 +17,8 @@ from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-VECTOR_BYTES = 128 if "+avx512f" in _FEATURES else 64
+FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+VECTOR_BYTES = 128 if "+avx512f" in FEATURES else 64
 _I32 = ir.IntType(32)
 
 
@@ -47,20 +47,32 @@ def _shaped_like(like: Any) -> Vector:
     return like if isinstance(like, Vector) else Vector(like.dtype)
 
 
-def _shuffle(builder: Any, left: Any, right: Any, picks: Any) -> Any:
+def _constant(kind: Any, value: float) -> Any:
+    return ir.Constant(kind, [value] * kind.count)
+
+
+def shuffle(builder: Any, left: Any, right: Any, picks: Any) -> Any:
     picks = list(picks)
     return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_I32, len(picks)), picks))
 
 
-def _repeat(builder: Any, scalar: Any, count: int) -> Any:
+def join(builder: Any, parts: list[Any], count: int) -> list[Any]:
+    """Emit code that concatenates neighbouring vectors until `count` are left."""
+    while len(parts) > count:
+        joined = range(2 * parts[0].type.count)
+        parts = [shuffle(builder, a, b, joined) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts
+
+
+def repeat(builder: Any, scalar: Any, count: int) -> Any:
     one = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, _I32(0))
-    return _shuffle(builder, one, one, [0] * count)
+    return shuffle(builder, one, one, [0] * count)
 
 
 def _as_vector(context: Any, builder: Any, value: Any, source: Any, target: Vector) -> Any:
     """Broadcast a scalar, or convert a vector's elements."""
     if not isinstance(source, Vector):
-        return _repeat(builder, context.cast(builder, value, source, target.dtype), target.count)
+        return repeat(builder, context.cast(builder, value, source, target.dtype), target.count)
     if source.dtype == target.dtype:
         return value
     wider = target.dtype.bitwidth > source.dtype.bitwidth
@@ -77,13 +89,13 @@ def _suffix(vector: Any) -> str:
     return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
-def _llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     signature = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), values)
 
 
 def _math(name: str) -> Callable[..., Any]:
-    return lambda builder, *values: _llvm(
+    return lambda builder, *values: call(
         builder, f"{name}.{_suffix(values[0].type)}", values[0].type, *values
     )
 
@@ -180,6 +192,35 @@ def widen(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def load_halves(typing: Any, patterns: Any, offset: Any, count: Any) -> Any:
+    """Like `load_first`, for float16 values stored as int16. Returns float32, with NaN as infinity."""
+    single = Vector(types.float32)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        # Shifting the fields into place and rescaling needs no half-precision instructions.
+        words = ir.VectorType(_I32, single.count)
+        floats, wide = (
+            context.get_value_type(single),
+            _loader(patterns, Vector(types.int32), True)(context, builder, _, values),
+        )
+        placed = builder.and_(builder.shl(wide, _constant(words, 13)), _constant(words, 0x8FFFE000 - 2**32))
+        value = builder.fmul(builder.bitcast(placed, floats), _constant(floats, 2.0**112))
+        finite = _compare(builder, "<", _math("fabs")(builder, value), _constant(floats, 65536.0))
+        return builder.select(finite, value, _constant(floats, math.inf))
+
+    return single(patterns, types.intp, types.intp), generate
+
+
+@intrinsic
+def rounded(typing: Any, vector: Any) -> Any:
+    """Return the nearest int32 of each lane."""
+    whole = Vector(types.int32, vector.count)
+    return whole(vector), lambda context, builder, _, values: _as_vector(
+        context, builder, _math("rint")(builder, *values), vector, whole
+    )
+
+
+@intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a * b + c, fused where the machine can."""
     return _lanewise(_math("fmuladd"), (a, b, c))
@@ -235,7 +276,7 @@ def _reduction(vector: Vector, combine: Callable[..., Any]) -> Any:
         value = values[0]
         while (half := value.type.count // 2) > 0:
             value = combine(
-                builder, *(_shuffle(builder, value, value, range(at, at + half)) for at in (0, half))
+                builder, *(shuffle(builder, value, value, range(at, at + half)) for at in (0, half))
             )
         return builder.extract_element(value, _I32(0))
 
@@ -274,7 +315,7 @@ def _address(
 def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     clamped = builder.select(builder.icmp_signed("<", count, count.type(lanes)), count, count.type(lanes))
     numbers = ir.Constant(ir.VectorType(_I32, lanes), list(range(lanes)))
-    return builder.icmp_signed("<", numbers, _repeat(builder, builder.trunc(clamped, _I32), lanes))
+    return builder.icmp_signed("<", numbers, repeat(builder, builder.trunc(clamped, _I32), lanes))
 
 
 def _loader(array: Any, result: Vector, masked: bool) -> Any:
@@ -282,9 +323,7 @@ def _loader(array: Any, result: Vector, masked: bool) -> Any:
         pointer, vector = _address(context, builder, array, values[0], values[1], result.count)
         if masked:
             mask, zeros = _first_lanes(builder, values[2], result.count), ir.Constant(vector, None)
-            loaded = _llvm(
-                builder, f"masked.load.{_suffix(vector)}.p0", vector, pointer, _I32(1), mask, zeros
-            )
+            loaded = call(builder, f"masked.load.{_suffix(vector)}.p0", vector, pointer, _I32(1), mask, zeros)
         else:
             loaded = builder.load(pointer, align=1, typ=vector)
         return _as_vector(context, builder, loaded, Vector(array.dtype, result.count), result)
@@ -298,7 +337,7 @@ def _storer(array: Any, source: Vector, masked: bool) -> Any:
         value = _as_vector(context, builder, values[2], source, Vector(array.dtype, source.count))
         if masked:
             mask = _first_lanes(builder, values[3], source.count)
-            _llvm(builder, f"masked.store.{_suffix(vector)}.p0", ir.VoidType(), value, pointer, _I32(1), mask)
+            call(builder, f"masked.store.{_suffix(vector)}.p0", ir.VoidType(), value, pointer, _I32(1), mask)
         else:
             builder.store(value, pointer, align=1)
 
@@ -342,6 +381,17 @@ def item(typing: Any, array: Any, offset: Any) -> Any:
     return array.dtype(array, types.intp), generate
 
 
+@intrinsic
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Start bringing the cache line at a flat offset into the level 2 cache. The offset may be out of bounds."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        pointer = builder.bitcast(_address(context, builder, array, *values, 1)[0], cgutils.voidptr_t)
+        call(builder, "prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(2), _I32(1))
+
+    return types.none(array, types.intp), generate
+
+
 @intrinsic(prefer_literal=True)
 def transpose(
     typing: Any, source: Any, origin: Any, stride: Any, rows: Any, at: Any, width: Any, tile: Any, to: Any
@@ -364,15 +414,11 @@ def transpose(
                 offset = builder.add(values[1], builder.mul(row, values[2]))
                 pointer, vector = _address(context, builder, source, values[0], offset, columns)
                 parts.append(builder.load(pointer, align=1, typ=vector))
-            while len(parts) > columns:
-                joined = range(2 * parts[0].type.count)
-                parts = [
-                    _shuffle(builder, a, b, joined) for a, b in zip(parts[::2], parts[1::2], strict=True)
-                ]
+            parts = join(builder, parts, columns)
             # Each round of splitting even from odd elements sorts one more bit of the column number.
             for _ in range(columns.bit_length() - 1):
                 pairs = list(zip(parts[::2], parts[1::2], strict=True))
-                parts = [_shuffle(builder, a, b, range(odd, 2 * half, 2)) for odd in (0, 1) for a, b in pairs]
+                parts = [shuffle(builder, a, b, range(odd, 2 * half, 2)) for odd in (0, 1) for a, b in pairs]
             for column, part in enumerate(parts):
                 offset = builder.add(values[7], values[7].type(2 * half * column + first))
                 builder.store(part, _address(context, builder, tile, values[6], offset, half)[0], align=1)
@@ -386,7 +432,7 @@ def _power(builder: Any, base: Any, exponent: Any) -> Any:
     integers = ir.VectorType(ir.IntType(width), base.type.count)
 
     def constant(value: float, kind: Any = base.type) -> Any:
-        return ir.Constant(kind, [value] * kind.count)
+        return _constant(kind, value)
 
     def polynomial(x: Any, coefficients: list[float]) -> Any:
         result = constant(coefficients[-1])

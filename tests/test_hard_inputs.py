@@ -1,0 +1,130 @@
+"""Values that break other clustering libraries, for the centre methods on every back end."""
+
+import numpy as np
+import pytest
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuclust import FuzzyCMeans, KMeans
+from tests.helpers import assert_close, blobs
+
+both = pytest.mark.parametrize("kind", [KMeans, FuzzyCMeans])
+dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+@dtypes
+@pytest.mark.filterwarnings("ignore:With m=")
+@pytest.mark.parametrize("m", [1.0001, 50])
+def test_extreme_fuzzifiers(backend, m, dtype):
+    X = (blobs(160, 2, 8, spread=0.3)[0] / 100).astype(dtype)
+    start = X[:8] + dtype(1e-3)
+    model = FuzzyCMeans(8, m=m, init=start, max_iter=3, tol=0).fit(X)
+    assert_close(model.memberships_.sum(axis=1), 1, 1e-5)
+    expected = FuzzyCMeans(8, m=m, init=start, max_iter=3, tol=0, backend="numpy").fit(X.astype(float))
+    assert_close(model.cluster_centers_, expected.cluster_centers_, atol=1e-5)
+    assert not np.array_equal(model.cluster_centers_, start)
+
+
+@dtypes
+@pytest.mark.parametrize("m", [1.3, 2])
+def test_rows_on_centres(backend, m, dtype):
+    model = FuzzyCMeans(3, m=m, random_state=0).fit(blobs(90, 9, 3, dtype=dtype)[0])
+    assert np.array_equal(model.predict_proba(model.cluster_centers_), np.eye(3))
+    model.cluster_centers_[1] = model.cluster_centers_[0]
+    assert model.predict_proba(model.cluster_centers_[:1]).tolist() == [[0.5, 0.5, 0]]
+
+
+def test_tiny_float32_inertia(backend):
+    X = np.array([[-1.0001], [-0.9999], [0.9999], [1.0001]], np.float32)
+    assert_close(KMeans(2, random_state=0).fit(X).inertia_, 4.0e-8, 1e-3)
+
+
+@both
+@pytest.mark.parametrize("d", [2, 20])
+@pytest.mark.parametrize("offset", [1e4, -1e6])
+def test_float32_with_a_large_offset_gives_float64s_labels(backend, kind, d, offset):
+    X = (blobs(400, d, 4, spread=6)[0] + offset).astype(np.float32)
+    options = {"init": X[:4], "max_iter": 10}
+    model, expected = kind(4, **options).fit(X), kind(4, **options).fit(X.astype(np.float64))
+    assert np.array_equal(model.labels_, expected.labels_)
+    assert np.array_equal(model.predict(X), model.labels_)
+    assert_close(model.cluster_centers_ - offset, expected.cluster_centers_ - offset, atol=1e-3)
+
+
+@both
+@pytest.mark.parametrize("d", [2, 20])
+def test_tight_clusters_very_far_apart(backend, kind, d):
+    X, y = blobs(400, d, 4, spread=0.1)
+    X[y < 2] *= 0.1
+    X[y >= 2] += 1e6
+    labels = kind(4, random_state=0).fit_predict(X.astype(np.float32))
+    assert len(set(zip(labels, y, strict=True))) == len(set(labels)) == 4
+
+
+@both
+@pytest.mark.parametrize(
+    ("dtype", "unit"),
+    [("f4", 1e-30), ("f4", 1e30), ("f8", 1e-30), ("f8", 1e30), ("f8", 1e-250), ("f8", 1e250)],
+)
+def test_units_change_no_label(backend, kind, dtype, unit):
+    X, _ = blobs(150, 3, 4)
+    expected, model = (kind(4, n_init=1, random_state=0).fit((X * u).astype(dtype)) for u in (1, unit))
+    assert np.array_equal(model.labels_, expected.labels_)
+    assert_close(model.cluster_centers_ / unit, expected.cluster_centers_, atol=1e-3)
+    if 1e-100 < unit < 1e100:
+        assert_close(model.objective_, expected.objective_ * unit**2, 1e-4)
+
+
+@both
+@dtypes
+@pytest.mark.parametrize("distinct", [1, 3])
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_fewer_distinct_rows_than_clusters(backend, kind, dtype, distinct, init):
+    X = np.tile(np.array([[0.1, 0.7], [-0.3, 0.9], [3.3, -0.1]], dtype)[:distinct], (37, 1))
+    with pytest.warns(ConvergenceWarning, match="distinct"):
+        model = kind(5, init=init, random_state=0).fit(X)
+    assert model.n_iter_ < 10
+    assert len(set(model.labels_)) == distinct
+    assert_close(model.cluster_centers_[model.labels_], X, 1e-6)
+
+
+def test_an_emptied_cluster_is_refilled(backend):
+    X = np.array([[1.0], [2.0], [3.0]])
+    model = KMeans(3, init=[[4.0], [0.0], [1.0]]).fit(X)
+    assert np.array_equal(model.labels_, model.predict(X))
+    assert sorted(model.labels_) == [0, 1, 2]
+    assert model.inertia_ == 0
+
+
+def test_exact_ties_go_to_the_lowest_number(backend):
+    X = np.indices((9, 9)).reshape(2, -1).T.astype(np.float32)
+    model = KMeans(4, random_state=0).fit(X)
+    assert np.array_equal(model.labels_, model.predict(X))
+    model.cluster_centers_ = np.array([[6, 6], [2, 2], [2, 6], [6, 2]], np.float32)
+    assert model.predict([[4, 4], [2, 4], [4, 2]]).tolist() == [0, 1, 1]
+
+
+@both
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_rows_of_zero_weight_move_nothing(backend, kind, init):
+    X, _ = blobs(150, 2, 3, spread=0.3)
+    weights = (np.arange(150) % 5 > 0).astype(float)
+    wild = np.where(weights[:, None] > 0, X, 1e4 * X)
+    models = [kind(3, init=init, random_state=0).fit(rows, sample_weight=weights) for rows in (X, wild)]
+    assert_close(models[1].cluster_centers_, models[0].cluster_centers_, 1e-9)
+
+
+@both
+@pytest.mark.parametrize("weight", [1e-200, 1e200])
+def test_weights_in_any_units(backend, kind, weight):
+    X, _ = blobs(100, 2, 3, dtype=np.float32)
+    expected, model = (kind(3, init=X[:3]).fit(X, sample_weight=w) for w in (None, np.full(100, weight)))
+    assert_close(model.cluster_centers_, expected.cluster_centers_, 1e-5)
+    assert_close(model.objective_, expected.objective_ * weight, 1e-5)
+
+
+@both
+def test_one_wild_row_does_not_blur_the_rest(backend, kind):
+    X, y = blobs(200, 2, 3, spread=0.3, dtype=np.float32)
+    X[0], y[0] = 1e20, 3
+    labels = kind(4, random_state=0).fit_predict(X)
+    assert len(set(zip(labels, y, strict=True))) == len(set(labels)) == 4

@@ -1,0 +1,200 @@
+"""Data as users hold it gives the clean result, or an error that names the cause."""
+
+from decimal import Decimal
+
+import ml_dtypes
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+from sklearn.exceptions import NotFittedError
+
+from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, metrics
+from tests.helpers import blobs
+
+PIXELS = (blobs(90, 3, 3)[0] * 8 + 120).astype(np.uint8)
+LABELS = np.arange(90) % 3
+
+
+def memmap(folder):
+    np.save(folder / "rows.npy", PIXELS.astype(np.float32))
+    return np.load(folder / "rows.npy", mmap_mode="r")
+
+
+def unaligned(_):
+    return np.frombuffer(b"." + PIXELS.astype(np.float32).tobytes(), np.float32, offset=1).reshape(
+        PIXELS.shape
+    )
+
+
+FORMS = {
+    "uint8": (lambda _: PIXELS, "f4"),
+    "int16": (lambda _: PIXELS.astype(np.int16), "f4"),
+    "int64": (lambda _: PIXELS.astype(np.int64), "f8"),
+    "float16": (lambda _: PIXELS.astype(np.float16), "f4"),
+    "bfloat16": (lambda _: PIXELS.astype(ml_dtypes.bfloat16), "f4"),
+    "long double": (lambda _: PIXELS.astype(np.longdouble), "f8"),
+    "big-endian": (lambda _: PIXELS.astype(">f4"), "f4"),
+    "Fortran": (lambda _: np.asfortranarray(PIXELS, np.float64), "f8"),
+    "strided": (lambda _: np.repeat(PIXELS.astype("f4")[::-1], 2, axis=1)[::-1, ::2], "f4"),
+    "unaligned": (unaligned, "f4"),
+    "memmap": (memmap, "f4"),
+    "list": (lambda _: PIXELS.tolist(), "f8"),
+    "objects": (lambda _: PIXELS.astype(object), "f8"),
+    "unmasked": (lambda _: np.ma.array(PIXELS), "f4"),
+    "pandas": (lambda _: pd.DataFrame(PIXELS.astype("f4")), "f4"),
+    "pandas, mixed": (lambda _: pd.DataFrame(PIXELS).astype({0: "Int64", 1: "float32", 2: object}), "f8"),
+    "pandas, nullable": (lambda _: pd.DataFrame(PIXELS).astype("Float32"), "f4"),
+    "pandas, decimal": (lambda _: pd.DataFrame(PIXELS.astype(object)).map(Decimal), "f8"),
+    "polars": (lambda _: pl.DataFrame(PIXELS), "f4"),
+    "polars, mixed": (
+        lambda _: pl.DataFrame(PIXELS).cast({"column_0": pl.Decimal(9, 2), "column_1": pl.Int64}),
+        "f8",
+    ),
+}
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("form", FORMS)
+def test_any_form_gives_the_clean_arrays_bits(backend, form, metric, tmp_path):
+    make, dtype = FORMS[form]
+    X = make(tmp_path)
+    model, clean = (KMeans(3, init=PIXELS[:3], metric=metric).fit(rows) for rows in (X, PIXELS.astype(dtype)))
+    assert model.cluster_centers_.dtype == dtype
+    assert np.array_equal(model.cluster_centers_, clean.cluster_centers_)
+    assert np.array_equal(model.predict(X), clean.labels_)
+    assert np.array_equal(np.asarray(make(tmp_path), float), np.asarray(X, float))
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame, pl.DataFrame])
+def test_booleans(backend, wrap):
+    bits = PIXELS > 120
+    found = metrics.pairwise_distances(wrap(bits), metric="manhattan")
+    assert np.array_equal(found, (bits[:, None] != bits).sum(axis=2))
+
+
+def spoiled(value):
+    X = PIXELS.astype(object if value is pd.NA or value is None else float)
+    X[7, 2] = X[8, 0] = value
+    return X
+
+
+FRAME = pd.DataFrame(PIXELS, columns=["r", "g", "b"])
+BAD = {
+    "NaN": (spoiled(np.nan), "NaN, first at row 7, column 2"),
+    "infinity": (spoiled(-np.inf), "infinity, first at row 7, column 2"),
+    "None": (spoiled(None), "row 7, column 2"),
+    "NA": (spoiled(pd.NA), "row 7, column 2"),
+    "NA in a frame": (
+        pd.DataFrame(spoiled(pd.NA), columns=FRAME.columns).astype("Int64"),
+        r"row 7, column 2 \('b'\)",
+    ),
+    "NA among objects": (pd.DataFrame(spoiled(pd.NA)), "row 7, column 2"),
+    "null": (pl.DataFrame(spoiled(np.nan), nan_to_null=True).cast(pl.Int32), "row 7, column 2"),
+    "masked": (np.ma.array(PIXELS, mask=np.isnan(spoiled(np.nan))), "row 7, column 2"),
+    "text": (FRAME.assign(name="x"), "'name'"),
+    "digits as text": (FRAME.assign(code="12"), "'code'"),
+    "category": (FRAME.assign(kind=pd.Categorical(LABELS)), "'kind'"),
+    "date": (FRAME.assign(when=pd.Timestamp("2020-01-01")), "'when'"),
+    "polars text": (pl.DataFrame(PIXELS).with_columns(name=pl.lit("x")), "'name'"),
+    "polars date": (pl.DataFrame(PIXELS).with_columns(when=pl.date(2020, 1, 1)), "'when'"),
+    "strings": (PIXELS.astype(str), "not real numbers"),
+    "1-D": (PIXELS[:, 0], r"reshape\(-1, 1\)"),
+    "column of vectors": (pd.Series(list(PIXELS)), "numpy.stack"),
+    "3-D": (PIXELS.reshape(9, 10, 3), r"reshape\(-1, 3\)"),
+    "path": ("rows.csv", "load files"),
+    "no rows": (PIXELS[:0], "0 sample"),
+    "no columns": (FRAME[[]], "0 feature"),
+    "ragged": ([[1, 2], [3]], "ragged"),
+    "complex": (PIXELS * 1j, "Complex"),
+    "sparse": (scipy.sparse.csr_array(PIXELS), "toarray"),
+    "too wide": (np.broadcast_to(1.0, (90, 2**21)), "limit"),
+    "too long": (np.broadcast_to(1.0, (2**41, 1)), "limit"),
+}
+CALLS = {
+    "KMeans": KMeans(3).fit,
+    "FuzzyCMeans": FuzzyCMeans().fit,
+    "FLAME": FLAME().fit,
+    "BestK": BestK().fit,
+    "pairwise": metrics.pairwise_distances,
+    "neighbours": lambda X: metrics.nearest_neighbors(X, 2),
+    "index": lambda X: metrics.davies_bouldin_score(X, LABELS),
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("case", BAD)
+def test_bad_rows_are_explained(case, call):
+    X, message = BAD[case]
+    with pytest.raises(TypeError if case == "sparse" else ValueError, match=message):
+        CALLS[call](X)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize(("n", "d", "dtype"), [(3001, 1, "f4"), (3001, 3, "f8"), (70, 300, "f2")])
+def test_every_backend_finds_the_first_bad_cell(backend, value, n, d, dtype):
+    X = np.ones((n, d), dtype)
+    X[-1, 0] = X[n - 2, -1] = value
+    with pytest.raises(ValueError, match=f"row {n - 2}, column {d - 1}"):
+        KMeans(1).fit(X)
+
+
+@pytest.mark.parametrize(("metric", "value"), [("cosine", 0), ("correlation", 0.1)])
+def test_a_row_without_direction_or_shape_is_named(backend, metric, value):
+    X = PIXELS.astype(np.float32)
+    X[[41, 60]] = value
+    with pytest.raises(ValueError, match="row 41"):
+        FuzzyCMeans(metric=metric).fit(X)
+
+
+@pytest.mark.parametrize("estimator", [KMeans(3), FuzzyCMeans(3)])
+def test_scikit_fuzzys_layout_suggests_transposing(estimator):
+    with pytest.raises(ValueError, match=r"X\.T"):
+        estimator.fit(np.zeros((3, 1_000_000), np.float32))
+
+
+@pytest.mark.parametrize("wrap", [pd.DataFrame, pl.DataFrame])
+def test_columns_must_match_at_predict(wrap):
+    columns = {name: FRAME[name].to_numpy() for name in FRAME}
+    model = KMeans(3).fit(wrap(columns))
+    with pytest.raises(ValueError, match="Column 1 is 'b', but was 'g'"):
+        model.predict(wrap(columns)[["r", "b", "g"]])
+    with pytest.raises(ValueError, match="alpha"):
+        model.predict(wrap({"r": columns["r"], "g": columns["g"], "alpha": columns["b"]}))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [(KMeans, "n_clusters", value) for value in (0, 91, 2.0, True, "3", 2**21)]
+    + [(FuzzyCMeans, "m", value) for value in (1, 0.5, np.nan, np.inf, "two", None)]
+    + [(KMeans, "init", value) for value in ("best", None, np.ones((2, 3)), np.full((8, 3), np.nan))]
+    + [
+        (KMeans, name, "other")
+        for name in ("metric", "objective", "backend", "refine", "n_init", "random_state")
+    ]
+    + [(FuzzyCMeans, name, -1) for name in ("tol", "max_iter", "n_init", "max_samples")],
+)
+def test_bad_parameters_are_named_and_leave_the_model_unfitted(kind, name, value):
+    model = kind(**{name: value})
+    with pytest.raises(ValueError, match=name):
+        model.fit(PIXELS)
+    with pytest.raises(NotFittedError):
+        model.predict(PIXELS)
+
+
+@pytest.mark.parametrize(
+    "weights", [np.zeros(90), -np.ones(90), np.ones(89), np.ones((90, 2)), np.full(90, np.nan), ["a"] * 90]
+)
+def test_bad_weights(weights):
+    with pytest.raises(ValueError, match="sample_weight"):
+        KMeans(2).fit(PIXELS, sample_weight=weights)
+
+
+@pytest.mark.parametrize("name", ["numpy", "numba"])
+def test_results_too_large_are_refused_with_their_size(name):
+    X = np.zeros((2_000_000, 1), np.float32)
+    with pytest.raises(MemoryError, match=r"16,000\.00 GB.*blocks"):
+        metrics.pairwise_distances(X, backend=name)
+    with pytest.raises(MemoryError, match=r"8,000\.00 GB.*keep_memberships=False"):
+        FuzzyCMeans(1_000_000, backend=name).fit(X)
