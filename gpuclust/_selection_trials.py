@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import clone
 
 from gpuclust.algorithms.cmeans import solve_cmeans
-from gpuclust.algorithms.kmeans import KMeansPlan, solve_kmeans
+from gpuclust.algorithms.kmeans import solve_kmeans
 from gpuclust.algorithms.partitions import Labelling
 from gpuclust.algorithms.scoring import Trial
 from gpuclust.algorithms.warm_starts import warm_start
@@ -17,7 +17,7 @@ from gpuclust.inputs.parameters import check_seed
 
 
 class Trials:
-    """Fits any clusterer with ``n_clusters``, through its own `fit`. Its seed is an integer, if it has one."""
+    """Fits any clusterer with ``n_clusters``, through its own `fit`. Any seed it has is an integer."""
 
     objective = "sse"
     """What the elbow is sought in."""
@@ -36,7 +36,7 @@ class Trials:
         return Trial(k, read_labels(self.at(k).fit_predict(self.rows), self.data, ignore_label=-1))
 
     def fit_winner(self, k: int, data: Data, X: Any) -> Any:
-        """Return the estimator fitted on all rows. If those were searched, it has the labels that were scored."""
+        """Return the estimator fitted on all rows. If all were searched, its labels are those scored."""
         return self.at(k).fit(X)
 
 
@@ -61,7 +61,7 @@ class KMeansTrials(CenterTrials):
         self.objective, self.plan = estimator.objective, estimator._plan(data)
         # Whoever asks for restarts, plain Lloyd or another objective gets just that.
         self.warm = warm and self.plan.refine and not self.plan.n_init and self.objective == "sse"
-        self.plans: dict[int, KMeansPlan] = {}
+        self.starts: dict[int, np.ndarray] = {}
         self.solved: dict[int, np.ndarray] = {}
 
     def fit(self, k: int) -> Trial:
@@ -70,13 +70,16 @@ class KMeansTrials(CenterTrials):
             centers = warm_start(self.training, k, self.solved, self.seeds.rng("warm start", k))
             plan = replace(plan, init=centers, refine=False)
         run, start = solve_kmeans(self.training, k, plan, self.seeds)
-        self.plans[k], self.solved[k] = plan, run.centers[start]
+        self.starts[k], self.solved[k] = run.paths[start][0], run.centers[start]
+        run.release()
         return self.trial(self.solved[k])
 
     def fit_winner(self, k: int, data: Data, X: Any) -> Any:
-        plan = self.plans.get(k)
-        if plan and self.warm and data is not self.data:
-            plan = replace(self.plan, init=self.solved[k])
+        plan = self.plan
+        if k in self.solved and data is self.data:
+            plan = replace(plan, init=self.starts[k], refine=False)  # repeats only the run that won
+        elif k in self.solved:
+            plan = replace(plan, init=self.solved[k])
         return self.at(k)._fit_data(data, plan)
 
 

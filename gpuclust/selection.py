@@ -36,9 +36,13 @@ from gpuclust.metrics.pairwise import METRICS
 SEARCH_ROWS = 20_000
 SEARCH_ROWS_A_CLUSTER = 40
 GLANCE_ROWS = 1_000
-"""Ward's pick, the columns' variances and the noise that the winner has to beat need no more rows than this."""
-GLANCE_ROWS_A_CLUSTER = 10
+"""Enough for Ward's pick, the columns' variances and the noise that the winner has to beat."""
+GLANCE_ROWS_A_CLUSTER = 30
 MOST_WARD_ROWS = 4_000
+
+
+def _enough_rows(ks: np.ndarray) -> int:
+    return max(SEARCH_ROWS, SEARCH_ROWS_A_CLUSTER * int(ks[-1]))
 
 
 def _estimator_has(method: str) -> Callable[["BestK"], bool]:
@@ -60,9 +64,9 @@ class BestK(Clusterer):
         The values to try, all of them. By default a block search covers 2 to ``max(15, sqrt(n / 2))``.
     index : str, default="vote"
         What decides: a name in `gpuclust.metrics.INDICES`, or "vote", the sum of Davies-Bouldin, silhouette
-        and Calinski-Harabasz, each rescaled to [0, 1] over the k tried. "davies_bouldin" uses the RMS
-        scatter. Above 10,000 rows the vote's silhouette is of a fixed sample, unless you name an index
-        that compares all pairs of rows.
+        and Calinski-Harabasz, each rescaled to [0, 1] over the k tried, plus a third of that sum's drop at
+        the next k. "davies_bouldin" uses the RMS scatter. Above 10,000 rows the vote's silhouette is of a
+        fixed sample, unless you name an index that compares all pairs of rows.
     indices : list of str, optional
         More indices to record.
     max_samples : int, "auto" or None, default="auto"
@@ -88,10 +92,10 @@ class BestK(Clusterer):
         own or else the SSE; each recorded index; and "vote", if that decides. Where a k in `k_range` gives
         one cluster, n, or fewer than k, its indices are NaN and it is never chosen.
     suggestions_ : dict of int
-        The k picked by each recorded index, and by "elbow" (of the objective), "ward" (the largest gap between
-        merge heights in a sample) and "rule_of_thumb" (``sqrt(n / 2)``).
+        The k picked by each recorded index, and by "elbow" (of the objective), "ward" (the largest gap
+        between merge heights in a sample) and "rule_of_thumb" (``sqrt(n / 2)``).
     has_structure_ : bool
-        False if the winner's silhouette is no better than those of k-means on uniform noise of the same shape.
+        False if the winner's silhouette is no better than k-means reaches on uniform noise of this shape.
     variance_shares_ : ndarray of shape (n_features,)
         Each column's share of the variance, in a sample.
     index_ : str
@@ -163,6 +167,7 @@ class BestK(Clusterer):
             )
             chosen = data.choose_rows(size, seeds.rng("search rows")) if size < data.n_rows else None
             rows = data if chosen is None else data.subset(chosen)
+            rows = rows.gathered() if rows.n_rows <= _enough_rows(ks) else rows
             trials: Trials
             if isinstance(estimator, KMeans):
                 trials = KMeansTrials(estimator, rows, warm=self.k_range is None)
@@ -229,7 +234,7 @@ class BestK(Clusterer):
         given = KMeans() if self.estimator is None else self.estimator
         if isinstance(given, type) or "n_clusters" not in getattr(given, "get_params", dict)():
             raise ValueError(
-                f"estimator must be a clusterer with an n_clusters parameter, such as KMeans(); got {given!r}."
+                f"estimator must be a clusterer with n_clusters, such as KMeans(); got {given!r}."
             )
         estimator, parameters = clone(given), given.get_params()
         if not isinstance(parameters.get("init", ""), str) and not callable(parameters["init"]):
@@ -272,7 +277,7 @@ class BestK(Clusterer):
                 f"n_samples - 1 = {n - 1}; got k_range={self.k_range!r}."
             )
         check_cluster_count(table, int(ks[-1]))
-        enough = max(SEARCH_ROWS, SEARCH_ROWS_A_CLUSTER * int(ks[-1]))
+        enough = _enough_rows(ks)
         if is_auto(self.max_samples):
             size = enough if self.k_range is None else n
         else:
@@ -310,7 +315,7 @@ class BestK(Clusterer):
     def _with_one_m(self, estimator: FuzzyCMeans, rows: Data, ks: np.ndarray, seeds: Seeds) -> FuzzyCMeans:
         """Fix m="auto" at the k that k-means prefers. Past the true k, no useful m keeps centres apart."""
         if is_auto(estimator.m):
-            sample = rows.sample(max(SEARCH_ROWS, SEARCH_ROWS_A_CLUSTER * int(ks[-1])), seeds.rng("pilot"))
+            sample = rows.sample(_enough_rows(ks), seeds.rng("pilot"))
             pilot = KMeansTrials(KMeans(random_state=estimator.random_state), sample, warm=True)
             k = search.pick(self._search(pilot, ks, "vote", [], seeds).table(), "vote")
             estimator.set_params(m=FuzzyTrials(estimator, sample).fit(max(k, 2)).m)
@@ -345,16 +350,18 @@ class BestK(Clusterer):
     def _warn_of_limits(self, scores: dict[str, np.ndarray], n: int) -> None:
         ks, undefined = scores["k"], np.isnan(list(scores.values())[2])
         possible = (ks > 1) & (ks < n)
-        if undefined[possible][-1]:
+        # Fuzzy centres past the true k often share their rows. That is no fault, and leaves an objective.
+        errors = scores["objective"][possible]
+        if undefined.all() or (undefined[possible][-1] and errors[-1] <= 1e-12 * errors.max()):
             least = ks[possible & (ks > ks[~undefined].max(initial=0))][0]
             message = (
-                f"From k={least} on, fewer than k distinct clusters were found, so those k were not chosen. "
+                f"From k={least} on, fewer than k distinct clusters were found, so no such k was chosen. "
                 "X may have too few distinct rows."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         elif self.best_k_ == ks[-1] and len(ks) > 1:
             message = (
-                f"The best k is {self.best_k_}, the upper limit of the search, so a greater one may be better. "
+                f"The best k is {self.best_k_}, the upper limit of the search; a greater k may be better. "
                 f"Pass a wider k_range, such as range(2, {min(2 * self.best_k_, n - 1) + 1})."
             )
             warnings.warn(message, UserWarning, stacklevel=3)

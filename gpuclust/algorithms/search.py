@@ -8,6 +8,7 @@ import numpy as np
 from gpuclust.algorithms.indices import INDICES
 
 VOTERS = ("davies_bouldin", "silhouette", "calinski_harabasz")
+DROP_SHARE = 1 / 3
 ALWAYS_TRIED = 15
 """A block search tries every k up to this."""
 WIDENING = 1.25
@@ -48,10 +49,22 @@ def bend(ks: np.ndarray, values: np.ndarray) -> np.ndarray:
     return (values - np.interp(ks, ks[ends], values[ends])) * np.sign(np.diff(values[ends]))
 
 
+def vote(scores: Scores) -> np.ndarray:
+    """Return the sum of the rescaled voters, plus a share of what that sum loses at the next k.
+
+    Unions of well-separated clusters score almost as well as the clusters themselves, most of all when some
+    are small. What marks the true k is that one more has to cut a cluster in two.
+    """
+    total = np.sum([rescaled(merit(scores, voter)) for voter in VOTERS], axis=0)
+    defined = np.flatnonzero(~np.isnan(total))
+    total[defined[:-1]] -= DROP_SHARE * np.diff(total[defined]) / np.diff(scores["k"][defined])
+    return total
+
+
 def merit(scores: Scores, name: str) -> np.ndarray:
     """Return a column, or the vote, turned so that greater is better. Other columns have an elbow."""
     if name == "vote":
-        return np.sum([rescaled(merit(scores, voter)) for voter in VOTERS], axis=0)
+        return vote(scores)
     best = INDICES[name].best if name in INDICES else "elbow"
     if best == "elbow":
         return bend(scores["k"], scores[name])

@@ -6,6 +6,8 @@ import numpy as np
 
 from gpuclust.backends.records import Additive
 
+_FEW_CANDIDATES = 1 << 22
+
 
 def grouped_by_label(labels: np.ndarray, k: int) -> np.ndarray:
     """Return the stable order that sorts labels below `k`. Narrow integers get NumPy's radix sort."""
@@ -70,7 +72,7 @@ class Outermost:
     def merge(self, later: "Outermost") -> "Outermost":
         """Combine with the record of the rows that follow, and drop the losers now and then."""
         both = Outermost(self.counts, self.parts + later.parts)
-        crowded = sum(len(labels) for labels, _ in both.parts) > max(4 * self.counts.sum(), 1 << 22)
+        crowded = sum(len(labels) for labels, _ in both.parts) > max(4 * self.counts.sum(), _FEW_CANDIDATES)
         return Outermost(self.counts, [both.winners()]) if crowded else both
 
     def winners(self) -> tuple[np.ndarray, np.ndarray]:
