@@ -18,7 +18,7 @@ from scipy.spatial.distance import cdist
 from gpuclust import FLAME, FuzzyCMeans, KMeans, metrics
 
 LLOYD_STEPS = 20
-FUZZY_STEPS = 10
+FUZZY_STEPS = 20
 
 
 @dataclass

@@ -123,11 +123,17 @@ class CenterClusterer(Clusterer):
         return to_host(checked.values).astype(np.float64)
 
     def _working_init(self, data: Data) -> str | np.ndarray:
-        given = self._given_centers(data.n_features)
-        return self.init if given is None else data.space.rows_to_working(given)
+        """Return `init`, which `fit` has checked, as a method's name or as working centres."""
+        return (
+            self.init
+            if isinstance(self.init, str)
+            else data.space.rows_to_working(to_host(read_table(self.init).values))
+        )
 
     def _training_rows(self, data: Data, seeds: Seeds) -> Data:
-        return data if self.max_samples is None else data.sample(self.max_samples, seeds.rng("max_samples"))
+        rows = data if self.max_samples is None else data.sample(self.max_samples, seeds.rng("max_samples"))
+        rows.hold()
+        return rows
 
     def _store_solution(
         self, data: Data, trained: Data, run: Run, start: int

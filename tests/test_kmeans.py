@@ -8,7 +8,7 @@ from scipy.cluster.hierarchy import fcluster, ward
 from scipy.spatial.distance import cdist
 from scipy.stats import zscore
 from sklearn import cluster
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_iris, make_blobs
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -73,6 +73,12 @@ def test_the_sample_of_large_data_keeps_rare_clusters(name):
     X[:3] += 2000
     X[-2:] -= 3000
     assert sorted(np.bincount(KMeans(6, random_state=0, backend=name).fit_predict(X)))[:2] == [2, 3]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_refinement_finds_small_clusters_beside_large_ones(seed):
+    X, y = make_blobs([2000, 2000, 100, 100, 30, 30], 30, random_state=1)
+    assert adjusted_rand_score(y, KMeans(6, random_state=seed).fit_predict(X)) == 1
 
 
 def test_ward_starts_from_the_means_of_wards_clusters(backend):

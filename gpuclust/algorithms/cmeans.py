@@ -65,7 +65,7 @@ def solve_cmeans(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds, tick: Tick =
     sample, starts, hard = _starts(data, k, plan, seeds)
     least_gaps = [COLLAPSED * closest_gap(centers) for centers in hard]
 
-    def lower_until_apart(rows: Data, m: float, stopping: Stopping) -> FuzzySolution:
+    def lower_until_apart(rows: Data, starts: np.ndarray, m: float, stopping: Stopping) -> FuzzySolution:
         while True:
             lower = round(1 + 0.6 * (m - 1), 6)
             last = lower < LEAST_AUTO_M
@@ -77,11 +77,11 @@ def solve_cmeans(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds, tick: Tick =
 
     trial = replace(stopping, keep_path=False)
     if plan.m is None:
-        m = 2.0 if sample is data else lower_until_apart(sample, 2.0, trial).m
-        return lower_until_apart(data, m, stopping)
+        m = 2.0 if sample is data else lower_until_apart(sample, starts, 2.0, trial).m
+        return lower_until_apart(data, starts, m, stopping)
     solution = _best_start(data, starts, least_gaps, plan.m, stopping, tick, give_up=False)
     if solution.collapsed and plan.advise:
-        solution.safe_m = lower_until_apart(sample, min(2.0, 1 + 0.6 * (plan.m - 1)), trial).m
+        solution.safe_m = lower_until_apart(sample, hard, min(2.0, 1 + 0.6 * (plan.m - 1)), trial).m
     return solution
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuclust._progress import Tick, silent
 from gpuclust.algorithms.lloyd import lloyd
+from gpuclust.backends.numpy.distances import paired_squares
 from gpuclust.backends.protocol import Data
 from gpuclust.backends.records import ClusterCosts, SwapCosts
 from gpuclust.backends.runs import Stopping
@@ -20,10 +21,15 @@ LEAST_GAIN = 3e-4
 def split_worst(
     data: Data, centers: np.ndarray, costs: ClusterCosts, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return `centers` with `count` more, each beside one of the clusters of greatest cost."""
+    """Return `centers` with `count` more, each in a cluster of great cost or of unusual spread."""
     cost, weight = costs.cost.ravel(), costs.weight.ravel()
-    worst = np.resize(np.argsort(-cost, kind="stable")[: max(1, np.count_nonzero(cost))], count)
-    spread = np.sqrt(cost[worst] / np.maximum(weight[worst], np.finfo(float).tiny) / data.n_features)
+    variance = cost / np.maximum(weight, np.finfo(float).tiny)
+    # With many features a large, round cluster has the greatest cost, yet gains little from a split.
+    excess = cost - weight * np.sort(variance)[len(cost) // 4]
+    rankings = np.argsort([-cost, -excess], axis=1, kind="stable").T.ravel()
+    candidates = [cluster for cluster in dict.fromkeys(rankings.tolist()) if cost[cluster] > 0]
+    worst = np.resize(candidates, count)
+    spread = np.sqrt(variance[worst] / data.n_features)
     offsets = 0.25 * spread[:, None] * rng.standard_normal((count, data.n_features))
     grown = np.concatenate([centers, centers[worst] + offsets])
     grown[worst] -= offsets
@@ -31,16 +37,23 @@ def split_worst(
 
 
 def drop_least_useful(centers: np.ndarray, costs: SwapCosts, count: int) -> np.ndarray:
-    """Return `centers` without `count` of those whose loss costs least, and never both of a close pair."""
-    usefulness = costs.removal.ravel().copy()
+    """Return `centers` without `count` of those whose loss costs least."""
+    usefulness, weight = costs.removal.ravel().copy(), costs.weight.ravel().copy()
     kept = np.ones(len(centers), bool)
+
+    def nearest_kept(center: int) -> tuple[int, float]:
+        gaps = np.where(kept, paired_squares(centers, centers[center]), np.inf)
+        gaps[center] = np.inf
+        return int(gaps.argmin()), float(gaps.min())
+
     for _ in range(count):
         candidates = np.flatnonzero(kept)
-        dropped = candidates[usefulness[candidates].argmin()]
+        dropped = int(candidates[usefulness[candidates].argmin()])
         kept[dropped] = False
-        # Its neighbour looked cheap to lose only while this one was there to take its rows.
-        gaps = np.square(centers - centers[dropped]).sum(axis=1)
-        usefulness[np.where(kept, gaps, np.inf).argmin()] = np.inf
+        # Its heir looked cheap to lose only while this one was there to take its rows.
+        heir = nearest_kept(dropped)[0]
+        weight[heir] += weight[dropped]
+        usefulness[heir] = max(usefulness[heir], float(weight[heir]) * nearest_kept(heir)[1])
     return centers[kept]
 
 

@@ -146,11 +146,11 @@ class NumbaCenters(NumbaLabelling, NumpyCenters):
     def fuzzy_sums(self, batch: np.ndarray, m: float) -> FuzzySums:
         (_, k, d), dtype, width = batch.shape, self.space.dtype, lane_count(self.space.dtype)
         # A chunk's tiles and pulls stay in the level 2 cache.
-        chunk = width * int(min(16, max(2, 4096 // (k + d))))
+        chunk = 2 * width * min(16, max(1, 2048 // (k + d)))
 
         def work(rows: slice) -> FuzzySums:
             block, sums, objectives = self.block(rows), np.zeros((len(batch), k, d + 1)), np.empty(len(batch))
-            buffers = scratch(chunk * d, dtype), scratch((k + 3) * (chunk + width), dtype)
+            buffers = scratch(chunk * (d | 1), dtype), scratch((k + 3) * (chunk + width), dtype)
             for start, centers in enumerate(read_only(batch)):
                 objectives[start] = fuzzy.fuzzy_sums(
                     block, self.loop_weights(rows), centers, float(m), sums[start], *buffers

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends.numba.jit import helper, kernel
+from gpuclust.backends.numba.jit import inlined, kernel
 from gpuclust.backends.numba.simd import (
     fma,
     item,
@@ -23,7 +23,7 @@ from gpuclust.backends.numba.simd import (
 from gpuclust.backends.numba.tiles import distances_to_four, fill_tile
 
 
-@helper
+@inlined
 def _shares(
     tile: np.ndarray,
     at: int,
@@ -69,29 +69,31 @@ def fuzzy_sums(
     Summing differences from the centre keeps short float32 sums accurate however far out a cluster lies.
     """
     k, d, width = len(centers), rows.shape[1], lanes(rows)
-    chunk = len(tiles) // d
-    stride = chunk + width  # not a power of two, which would put every centre in one cache set
-    objective = 0.0
+    # Strides are odd numbers of vectors: powers of two would crowd a loop's reads into a few cache sets.
+    pitch = d | 1
+    chunk = len(tiles) // pitch
+    stride = chunk + width
+    objective = widen(splat(rows, 0))
     for start in range(0, len(rows), chunk):
         count = min(chunk, len(rows) - start)
         for first in range(0, count, width):
-            fill_tile(rows, start + first, tiles, first * d)
-            nearest, summed = _shares(tiles, first * d, centers, m, m > 0, pulls, first, stride)
+            fill_tile(rows, start + first, tiles, first * pitch)
+            nearest, summed = _shares(tiles, first * pitch, centers, m, True, pulls, first, stride)
             factor = 1 / (summed * summed) if m == 2 else power(summed, -m)
             if len(weights):
                 factor *= load_first(weights, start + first, count - first, rows)
             factor = where(lane_numbers(rows) < count - first, factor, 0)
-            objective += total(widen(nearest) * widen(summed * factor))
+            objective = fma(widen(nearest), widen(summed * factor), objective)
             for center in range(k):
                 store(pulls, center * stride + first, load(pulls, center * stride + first) * factor)
-        for a in range(0, k, 2):
-            b = min(a + 1, k - 1)
-            for f in range(0, d, 2):
-                g = min(f + 1, d - 1)
+        for f in range(0, d, 2):
+            g = min(f + 1, d - 1)
+            for a in range(0, k, 2):
+                b = min(a + 1, k - 1)
                 af = ag = bf = bg = splat(rows, 0)
                 for first in range(0, count, width):
                     pull_a, pull_b = load(pulls, a * stride + first), load(pulls, b * stride + first)
-                    x, y = load(tiles, first * d + f * width), load(tiles, first * d + g * width)
+                    x, y = load(tiles, first * pitch + f * width), load(tiles, first * pitch + g * width)
                     af, ag = (
                         fma(pull_a, x - item(centers, a * d + f), af),
                         fma(pull_a, y - item(centers, a * d + g), ag),
@@ -109,7 +111,7 @@ def fuzzy_sums(
             for first in range(0, count, width):
                 pull += load(pulls, center * stride + first)
             sums[center, d] += total(pull)
-    return objective
+    return total(objective)
 
 
 @kernel
@@ -118,10 +120,9 @@ def write_memberships(
 ) -> None:
     """Write the (n, k) memberships."""
     k, width = len(centers), lanes(rows)
-    origin = 0 * width  # not a literal, for which the helpers would be compiled again
     for first in range(0, len(rows), width):
-        fill_tile(rows, first, tile, origin)
-        _, summed = _shares(tile, origin, centers, m, m < 0, shares, origin, width)
+        fill_tile(rows, first, tile, 0)
+        _, summed = _shares(tile, 0, centers, m, False, shares, 0, width)
         for center in range(k):
             store(shares, center * width, load(shares, center * width) / summed)
         for lane in range(min(width, len(rows) - first)):

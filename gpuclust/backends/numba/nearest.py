@@ -10,11 +10,14 @@ from gpuclust.backends.numba.simd import (
     fma,
     item,
     lanes,
+    load,
     load_first,
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
     splat,
+    store,
     store_first,
     total,
     where,
@@ -67,6 +70,7 @@ def own_squares(rows: np.ndarray, centers: np.ndarray, labels: np.ndarray, squar
     for row in range(len(rows)):
         sums = splat(rows, 0)
         for f in range(0, d, lanes(rows)):
+            prefetch(rows, row * d + f + 16 * lanes(rows))
             gap = load_first(rows, row * d + f, d - f, rows) - load_first(
                 centers, labels[row] * d + f, d - f, rows
             )
@@ -90,10 +94,23 @@ def tally(
 
 @inlined
 def _add_row(rows: np.ndarray, row: int, weight: float, sums: np.ndarray, label: int) -> None:
-    d, cluster = rows.shape[1], np.uint32(label)
-    for f in range(d):
-        sums[cluster, f] += weight * item(rows, row * d + f)
+    d, cluster, width = rows.shape[1], np.uint32(label), lanes(sums)
+    whole = d - d % width
+    for f in range(0, whole, width):
+        at = cluster * (d + 1) + f
+        store(sums, at, fma(load_first(rows, row * d + f, width, sums), weight, load(sums, at)))
+    # Bounded by the width, so that the compiler does not spend time vectorising it.
+    for f in range(width):
+        if whole + f == d:
+            break
+        sums[cluster, np.uintp(whole + f)] += weight * item(rows, row * d + whole + f)
     sums[cluster, d] += weight
+
+
+@inlined
+def _moved(labels: np.ndarray, new_labels: np.ndarray, first: int) -> int:
+    count = len(labels) - first
+    return bits(load_first(labels, first, count, labels) != load_first(new_labels, first, count, labels))
 
 
 @kernel
@@ -101,17 +118,26 @@ def move_rows(
     rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, new_labels: np.ndarray, sums: np.ndarray
 ) -> None:
     """Move the rows whose label changed between the (k, d + 1) sums of w x and w. Label -1 is no cluster."""
-    for first in range(0, len(rows), lanes(labels)):
-        count = len(rows) - first
-        moved = bits(load_first(labels, first, count, labels) != load_first(new_labels, first, count, labels))
-        while moved:
-            row = first + lowest_bit(moved)
-            moved &= moved - 1
-            weight = item(weights, row) if len(weights) else 1.0
-            if item(labels, row) >= 0:
-                _add_row(rows, row, -weight, sums, item(labels, row))
-            _add_row(rows, row, weight, sums, item(new_labels, row))
-            labels[row] = item(new_labels, row)
+    d = rows.shape[1]
+    for start in range(0, len(rows), 512):
+        stop = min(start + 512, len(rows))
+        # Scattered rows that were labelled without being read would each wait for memory.
+        for first in range(start, stop if d >= 8 and item(labels, start) >= 0 else start, lanes(labels)):
+            moved = _moved(labels, new_labels, first)
+            while moved:
+                for f in range(0, min(d + 4, 128), 64 // rows.itemsize):
+                    prefetch(rows, (first + lowest_bit(moved)) * d + f)
+                moved &= moved - 1
+        for first in range(start, stop, lanes(labels)):
+            moved = _moved(labels, new_labels, first)
+            while moved:
+                row = first + lowest_bit(moved)
+                moved &= moved - 1
+                weight = item(weights, row) if len(weights) else 1.0
+                if item(labels, row) >= 0:
+                    _add_row(rows, row, -weight, sums, item(labels, row))
+                _add_row(rows, row, weight, sums, item(new_labels, row))
+                labels[row] = item(new_labels, row)
 
 
 @kernel

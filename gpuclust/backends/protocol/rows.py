@@ -53,6 +53,9 @@ class Rows(ABC):
     def take(self, indices: np.ndarray) -> np.ndarray:
         """Return the working rows at these positions, which may repeat, on the host."""
 
+    def hold(self) -> None:  # noqa: B027
+        """Get ready for many passes over the rows."""
+
     def like(self, rows: Any, weights: np.ndarray | None = None) -> Self:
         """Return working rows as resident data on this back end and in this space."""
         data = type(self)(rows)
