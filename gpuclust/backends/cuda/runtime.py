@@ -1,0 +1,176 @@
+"""The one module that imports CuPy: device memory, transfers, and the kernels in ``kernels/``."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable
+from functools import cache
+from importlib import resources
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gpuclust.backends.memory import too_large
+
+DeviceArray = Any
+FLOATS = ("float", "double")
+OPTIONS = ("--std=c++17",)
+SHARED_BYTES = 48 << 10
+"""Shared memory that a block gets on every GPU. Staying within it keeps launch shapes the same on all."""
+FREE_THE_GPU = 'Free some GPU memory, or pass backend="cpu".'
+
+_C_TYPES = {"float32": "float", "float64": "double", "int32": "int", "int64": "long long"}
+_NULL = np.uint64(0)
+_STAGED_BYTES = 1 << 24
+
+
+def cupy() -> Any:
+    """Import CuPy."""
+    import cupy
+
+    return cupy
+
+
+def ceil_div(count: int, size: int) -> int:
+    """Return how many groups of `size` hold `count` things."""
+    return -(-count // size)
+
+
+def point_width(n_features: int) -> int:
+    """Return the D of the ``Point<T, D>`` that holds a row, or 0 if rows need a ``Tile``."""
+    return next((width for width in (2, 4, 8, 16) if n_features <= width), 0)
+
+
+def free_bytes() -> int:
+    """Return what can still be allocated on the current device, within any limit set on CuPy's pool."""
+    pool = cupy().get_default_memory_pool()
+    free = cupy().cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+    limit = pool.get_limit()
+    return min(free, limit - pool.used_bytes()) if limit else free
+
+
+def _allocate(
+    make: Callable[..., DeviceArray], shape: Any, dtype: Any, what: str, way_out: str
+) -> DeviceArray:
+    try:
+        return make(shape, dtype)
+    except MemoryError:
+        count = math.prod(shape) if isinstance(shape, tuple) else shape
+        raise too_large(what, count * np.dtype(dtype).itemsize, "the GPU", way_out) from None
+
+
+def empty(shape: Any, dtype: Any, what: str = "Working memory", way_out: str = FREE_THE_GPU) -> DeviceArray:
+    """Return an uninitialised array, or raise a `MemoryError` with its size and the way out."""
+    return _allocate(cupy().empty, shape, dtype, what, way_out)
+
+
+def zeros(shape: Any, dtype: Any, what: str = "Working memory", way_out: str = FREE_THE_GPU) -> DeviceArray:
+    """Return an array of zeros, or raise as `empty` does."""
+    return _allocate(cupy().zeros, shape, dtype, what, way_out)
+
+
+def upload(array: np.ndarray, dtype: Any = None) -> DeviceArray:
+    """Return a C-ordered device copy of a host array."""
+    out = empty(array.shape, dtype or array.dtype, "The data")
+    upload_into(out, array)
+    return out
+
+
+def upload_into(out: DeviceArray, array: np.ndarray) -> None:
+    """Fill a C-ordered device array. Other layouts and types are converted on the host, a piece at a time."""
+    if array.size == 0:
+        return
+    if array.flags.c_contiguous and array.dtype == out.dtype:
+        out.set(np.asarray(array))
+        return
+    step = max(1, _STAGED_BYTES * len(array) // out.nbytes)
+    with np.errstate(over="ignore"):  # a long double beyond float64 is then reported as infinite
+        for start in range(0, len(array), step):
+            out[start : start + step].set(np.ascontiguousarray(array[start : start + step], out.dtype))
+
+
+def download(array: DeviceArray, out: np.ndarray | None = None) -> np.ndarray:
+    """Wait for the current stream, and return a host copy."""
+    return array.get(out=out)
+
+
+def wait() -> None:
+    """Wait for the current stream. Ctrl-C is noticed only between waits, so long work needs one now and then."""
+    cupy().cuda.get_current_stream().synchronize()
+
+
+@cache
+def source_of(file: str) -> str:
+    """Return a kernel file with its headers spliced in, as CuPy's cache would not notice an edited header."""
+    seen = set()
+
+    def read(name: str) -> str:
+        if name in seen:
+            return ""
+        seen.add(name)
+        text = resources.files("gpuclust.kernels").joinpath(name).read_text(encoding="utf-8")
+        text = text.replace("#pragma once\n", "")
+        return re.sub(r'^#include "(.+)"$', lambda include: read(include[1]), text, flags=re.MULTILINE)
+
+    return read(file)
+
+
+class Kernel:
+    """A ``__global__`` function, and the values that each of its template parameters may take.
+
+    ``kernel[dtype, 4](grid, block, *arguments, shared=0)`` compiles that instantiation on first use and
+    launches it on the current stream. An int arrives as ``i64``, a float as ``double``, a bool as ``bool``,
+    a NumPy scalar as its own type, None as a null pointer, and a C-ordered device array as a pointer.
+    """
+
+    declared: ClassVar[list["Kernel"]] = []
+
+    def __init__(self, file: str, name: str, *choices: Iterable[Any]) -> None:
+        self.file = file
+        self.name = name
+        self.expressions = [self._expression(values) for values in itertools.product(*choices)]
+        self._launchers: dict[Any, Callable[..., None]] = {}
+        Kernel.declared.append(self)
+
+    def _expression(self, values: tuple[Any, ...]) -> str:
+        def spelled(value: Any) -> str:
+            if isinstance(value, bool):
+                return str(value).lower()
+            return _C_TYPES[value.name] if isinstance(value, np.dtype) else str(value)
+
+        return f"{self.name}<{', '.join(map(spelled, values))}>" if values else self.name
+
+    def __getitem__(self, values: Any) -> Callable[..., None]:
+        if values not in self._launchers:
+            expression = self._expression(values if isinstance(values, tuple) else (values,))
+            if expression not in self.expressions:
+                raise KeyError(f"{expression} is not among the declared instantiations.")
+            self._launchers[values] = lambda *args, **options: _launch(
+                self.file, expression, *args, **options
+            )
+        return self._launchers[values]
+
+    def __call__(self, grid: Any, block: Any, *arguments: Any, shared: int = 0) -> None:
+        """Launch a kernel that is no template."""
+        self[()](grid, block, *arguments, shared=shared)
+
+
+@cache
+def _compiled(library: Any, device: int, file: str, expression: str) -> Any:
+    module = library.RawModule(code=source_of(file), options=OPTIONS, name_expressions=[expression])
+    try:
+        return module.get_function(expression)
+    except library.cuda.compiler.CompileException as error:
+        raise RuntimeError(
+            f"NVRTC could not compile {expression} in {file}. Reinstall gpuclust with the extra that matches "
+            f'the driver (cuda12 or cuda13), or pass backend="cpu". The compiler said:\n{error}'
+        ) from error
+
+
+def _launch(file: str, expression: str, grid: Any, block: Any, *arguments: Any, shared: int = 0) -> None:
+    grid, block = (size if isinstance(size, tuple) else (size,) for size in (grid, block))
+    if 0 in grid:  # CuPy would launch one block
+        return
+    library = cupy()
+    function = _compiled(library, library.cuda.runtime.getDevice(), file, expression)
+    function(grid, block, tuple(_NULL if value is None else value for value in arguments), shared_mem=shared)

@@ -1,0 +1,164 @@
+// Reading users' arrays, of any type and strides: their range, their faults, and their working values.
+// The type is a run-time code, because these kernels wait on memory and each instantiation is a compile.
+#include "common.cuh"
+
+// The order of _TYPE_CODES in backends/cuda/rows.py.
+enum Code { F32, F64, F16, BF16, BOOL, I8, I16, I32, I64, U8, U16, U32, U64 };
+
+// A float with `fraction` stored bits, widened by hand where the flush-to-zero mode would lose it.
+__device__ __forceinline__ double widen(unsigned sign, unsigned exponent, unsigned digits, int fraction, int bias) {
+    const double size = exponent == 2 * bias + 1 ? infinity<double>()
+                        : exponent ? ldexp(double(digits | 1u << fraction), int(exponent) - bias - fraction)
+                                   : ldexp(double(digits), 1 - bias - fraction);
+    return sign ? -size : size;
+}
+
+__device__ __forceinline__ double from_float_bits(unsigned bits) {
+    const bool subnormal = (bits & 0x7f800000u) == 0 && (bits & 0x7fffffu) != 0;
+    return subnormal ? widen(bits >> 31, 0, bits & 0x7fffffu, 23, 127) : double(__int_as_float(int(bits)));
+}
+
+struct Source {
+    const char* values;
+    i64 code, row_stride, column_stride;  // strides in bytes
+
+    template <typename T>
+    static __device__ __forceinline__ T as(const char* place) { return *reinterpret_cast<const T*>(place); }
+
+    // A half-precision NaN comes back as an infinity: both are faults.
+    __device__ __forceinline__ double operator()(i64 row, i64 column) const {
+        const char* place = values + row * row_stride + column * column_stride;
+        if (code == F32) return from_float_bits(as<unsigned>(place));
+        switch (code) {
+            case F64: return as<double>(place);
+            case F16: {
+                const unsigned bits = as<unsigned short>(place);
+                return widen(bits >> 15, bits >> 10 & 31, bits & 1023, 10, 15);
+            }
+            case BF16: return from_float_bits(unsigned(as<unsigned short>(place)) << 16);
+            case BOOL: return as<unsigned char>(place) != 0;
+            case I8: return as<signed char>(place);
+            case I16: return as<short>(place);
+            case I32: return as<int>(place);
+            case I64: return double(as<i64>(place));
+            case U8: return as<unsigned char>(place);
+            case U16: return as<unsigned short>(place);
+            case U32: return as<unsigned>(place);
+            default: return double(as<u64>(place));
+        }
+    }
+};
+
+constexpr int ROW_THREADS = 256;
+
+// Threads lie along a row and then down the rows, so a warp reads adjacent values however few the features.
+struct Layout {
+    int width, height, down;
+    i64 column;
+    bool used;
+
+    __device__ __forceinline__ Layout(i64 d) {
+        width = int(lesser<i64>(d, ROW_THREADS));
+        height = ROW_THREADS / width;
+        down = threadIdx.x / width;
+        column = i64(blockIdx.x) * width + threadIdx.x % width;
+        used = down < height && column < d;
+    }
+    __device__ __forceinline__ i64 first_row() const { return i64(blockIdx.y) * height + down; }
+    __device__ __forceinline__ i64 row_step() const { return i64(gridDim.y) * height; }
+};
+
+// An unsigned key that sorts as the value does.
+__device__ __forceinline__ u64 ordered(double value) {
+    const u64 bits = u64(__double_as_longlong(value));
+    return bits >> 63 ? ~bits : bits | 1ull << 63;
+}
+
+// `found` starts as zeros and only grows, so minima are stored inverted: d least values, d greatest values,
+// the first cell that is not finite, and the first flat row.
+__global__ void __launch_bounds__(ROW_THREADS)
+scan_columns(const void* values, i64 code, i64 row_stride, i64 column_stride, i64 first, i64 n, i64 d, u64* found) {
+    __shared__ double lows[ROW_THREADS], highs[ROW_THREADS];
+    const Source source{static_cast<const char*>(values), code, row_stride, column_stride};
+    const Layout layout(d);
+    double low = infinity<double>(), high = -low;
+    u64 bad = 0;
+    if (layout.used) {
+#pragma unroll 4
+        for (i64 row = layout.first_row(); row < n; row += layout.row_step()) {
+            const double value = source(row, layout.column);
+            low = lesser(low, value);
+            high = greater(high, value);
+            if (!(fabs(value) < infinity<double>())) bad = greater(bad, ~u64((first + row) * d + layout.column));
+        }
+    }
+    if (bad) atomicMax(found + 2 * d, bad);
+    lows[threadIdx.x] = low;
+    highs[threadIdx.x] = high;
+    __syncthreads();
+    if (!layout.used || layout.down) return;
+    for (int down = 1; down < layout.height; ++down) {
+        low = lesser(low, lows[down * layout.width + threadIdx.x]);
+        high = greater(high, highs[down * layout.width + threadIdx.x]);
+    }
+    atomicMax(found + layout.column, ~ordered(low));
+    atomicMax(found + d + layout.column, ordered(high));
+}
+
+// A thread a row; nearly all stop at their first or second value.
+__global__ void find_flat_row(const void* values, i64 code, i64 row_stride, i64 column_stride, i64 first, i64 n,
+                              i64 d, bool centred, u64* found) {
+    const Source source{static_cast<const char*>(values), code, row_stride, column_stride};
+    const i64 row = global_thread();
+    if (row >= n) return;
+    const double level = centred ? source(row, 0) : 0.0;
+    for (i64 column = 0; column < d; ++column)
+        if (source(row, column) != level) return;
+    atomicMax(found + 2 * d + 1, ~u64(first + row));
+}
+
+// out = (x - origin) * scale, for the rows in `picks` or for all.
+template <typename T>
+__global__ void __launch_bounds__(ROW_THREADS)
+convert_rows(const void* values, i64 code, i64 row_stride, i64 column_stride, const i64* picks, i64 n, i64 d,
+             const double* origin, double scale, T* __restrict__ out) {
+    const Source source{static_cast<const char*>(values), code, row_stride, column_stride};
+    const Layout layout(d);
+    if (!layout.used) return;
+    const double shift = origin ? origin[layout.column] : 0.0;
+#pragma unroll 4
+    for (i64 row = layout.first_row(); row < n; row += layout.row_step())
+        out[row * d + layout.column] = T((source(picks ? picks[row] : row, layout.column) - shift) * scale);
+}
+
+// Rows of length 1 or, if `centred`, of mean 0 and sample variance 1. `lanes` threads share a row.
+template <typename T>
+__global__ void __launch_bounds__(ROW_THREADS)
+normalise_rows(const void* values, i64 code, i64 row_stride, i64 column_stride, const i64* picks, i64 n, i64 d,
+               int lanes, bool centred, T* __restrict__ out) {
+    const Source source{static_cast<const char*>(values), code, row_stride, column_stride};
+    const i64 place = global_thread() / lanes;
+    const int lane = threadIdx.x % lanes;
+    const i64 clamped = lesser(place, n - 1);  // spare threads still take part in the shuffles
+    const i64 row = picks ? picks[clamped] : clamped;
+
+    double largest = 0;
+    for (i64 f = lane; f < d; f += lanes) largest = greater(largest, fabs(source(row, f)));
+    int exponent;
+    frexp(warp_reduce(largest, Greatest(), lanes), &exponent);
+    const double scale = ldexp(1.0, lesser(-exponent, 1000));  // keeps the squares in range
+
+    double mean = 0;
+    if (centred) {
+        for (i64 f = lane; f < d; f += lanes) mean += source(row, f) * scale;
+        mean = warp_reduce(mean, Plus(), lanes) / double(d);
+    }
+    double squares = 0;
+    for (i64 f = lane; f < d; f += lanes) {
+        const double value = source(row, f) * scale - mean;
+        squares = fma(value, value, squares);
+    }
+    const double length = sqrt(warp_reduce(squares, Plus(), lanes) / double(centred ? d - 1 : 1));
+    if (place >= n) return;
+    for (i64 f = lane; f < d; f += lanes) out[place * d + f] = T((source(row, f) * scale - mean) / length);
+}

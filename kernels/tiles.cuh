@@ -1,0 +1,148 @@
+// Distances as sums of direct differences: points in registers for few features, and a tile for many.
+// Both add a pair's features in ascending order with the same instructions, so they give the same bits.
+#pragma once
+#include "common.cuh"
+
+struct Squared {
+    template <typename T>
+    static __device__ __forceinline__ T add(T sum, T a, T b) { return fma(a - b, a - b, sum); }
+};
+
+struct Manhattan {
+    template <typename T>
+    static __device__ __forceinline__ T add(T sum, T a, T b) { return sum + fabs(a - b); }
+};
+
+// D values, D a power of two, aligned so that copying one takes the widest loads. Unused features are 0.
+template <typename T, int D>
+struct alignas(sizeof(T) * D < 16 ? sizeof(T) * D : 16) Point {
+    T at[D];
+};
+
+// Whether rows of d values that begin at `rows` can be read as whole Points.
+template <typename T, int D>
+__device__ __forceinline__ bool holds_points(const T* rows, i64 d) {
+    return d % D == 0 && reinterpret_cast<u64>(rows) % alignof(Point<T, D>) == 0;
+}
+
+// Features `first` to `first + D` of a row, `first` being a multiple of D.
+template <typename T, int D>
+__device__ __forceinline__ Point<T, D> load_point(const T* __restrict__ rows, i64 row, i64 d, i64 first = 0) {
+    const T* source = rows + row * d + first;
+    if (first < d && holds_points<T, D>(rows, d)) return *reinterpret_cast<const Point<T, D>*>(source);
+    Point<T, D> point;
+#pragma unroll
+    for (int f = 0; f < D; ++f) point.at[f] = first + f < d ? source[f] : T(0);
+    return point;
+}
+
+// The block copies `count` rows of d <= D features to shared memory. The caller sets barriers around it.
+template <typename T, int D>
+__device__ __forceinline__ void stage_points(Point<T, D>* staged, const T* __restrict__ rows, i64 first, int count,
+                                             i64 d) {
+    for (int i = threadIdx.x; i < count; i += blockDim.x) staged[i] = load_point<T, D>(rows, first + i, d);
+}
+
+template <typename Metric, typename T, int D>
+__device__ __forceinline__ T distance(const Point<T, D>& a, const Point<T, D>& b) {
+    T sum = 0;
+#pragma unroll
+    for (int f = 0; f < D; ++f) sum = Metric::add(sum, a.at[f], b.at[f]);
+    return sum;
+}
+
+constexpr int TILE_THREADS = 256;
+constexpr int TILE_LANES = 16;  // the threads that share some left rows: half a warp
+constexpr int TILE_DEPTH = 16;  // features staged at a time
+
+// Distances from ROWS left rows to COLUMNS right rows, for any d, by a block of TILE_THREADS threads.
+// Thread t holds at[i][j] for left row `row(i)` and right row `column(j)` of the tile. Reduce along a
+// left row with warp_reduce(value, op, TILE_LANES).
+template <typename T, int R = 8>
+struct Tile {
+    static constexpr int C = 4;
+    static constexpr int ROWS = R * TILE_THREADS / TILE_LANES;
+    static constexpr int COLUMNS = C * TILE_LANES;
+    static_assert(R % 4 == 0, "rows are read four at a time");
+    typedef Point<T, 4> Four;
+
+    // Declare one as __shared__. Features lie across, so that a thread reads its rows in wide loads.
+    struct Staging {
+        Four left[TILE_DEPTH][ROWS / 4 + 1];
+        Four right[TILE_DEPTH][COLUMNS / 4 + 1];
+    };
+
+    T at[R][C];
+
+    static __device__ __forceinline__ int row(int i) { return threadIdx.x / TILE_LANES * R + i; }
+    static __device__ __forceinline__ int column(int j) { return threadIdx.x % TILE_LANES * C + j; }
+
+    // `left` and `right` point at the tile's first rows, and n_left, n_right >= 1 rows exist from there on.
+    // Places past the end repeat the last row. The whole block calls it; it sets its own barriers.
+    template <typename Metric>
+    __device__ __forceinline__ void compute(Staging& staging, const T* __restrict__ left, i64 n_left,
+                                            const T* __restrict__ right, i64 n_right, i64 d) {
+#pragma unroll
+        for (int i = 0; i < R; ++i)
+#pragma unroll
+            for (int j = 0; j < C; ++j) at[i][j] = 0;
+
+        Four next_left[R / 4], next_right[1];
+        fetch(next_left, left, n_left, d, 0);
+        fetch(next_right, right, n_right, d, 0);
+        for (i64 first = 0; first < d; first += TILE_DEPTH) {
+            __syncthreads();
+            store(staging.left, next_left);
+            store(staging.right, next_right);
+            __syncthreads();
+            if (first + TILE_DEPTH < d) {  // these loads are in flight during the arithmetic
+                fetch(next_left, left, n_left, d, first + TILE_DEPTH);
+                fetch(next_right, right, n_right, d, first + TILE_DEPTH);
+            }
+            const int depth = int(lesser<i64>(TILE_DEPTH, d - first));
+#pragma unroll 1
+            for (int group = 0; group < depth; group += 4)
+#pragma unroll
+                for (int f = 0; f < 4; ++f) add_feature<Metric>(staging, group + f);
+        }
+    }
+
+private:
+    static constexpr int LOADERS = TILE_DEPTH / 4;  // threads that read one row
+    static constexpr int LOADED = TILE_THREADS / LOADERS;
+
+    template <int N>
+    static __device__ __forceinline__ void fetch(Four (&next)[N], const T* __restrict__ rows, i64 n, i64 d,
+                                                 i64 first) {
+#pragma unroll
+        for (int part = 0; part < N; ++part) {
+            const i64 source = lesser<i64>(part * LOADED + threadIdx.x / LOADERS, n - 1);
+            next[part] = load_point<T, 4>(rows, source, d, first + threadIdx.x % LOADERS * 4);
+        }
+    }
+
+    template <int WIDTH, int N>
+    static __device__ __forceinline__ void store(Four (&staged)[TILE_DEPTH][WIDTH], const Four (&next)[N]) {
+#pragma unroll
+        for (int part = 0; part < N; ++part) {
+            const int place = part * LOADED + threadIdx.x / LOADERS;
+#pragma unroll
+            for (int f = 0; f < 4; ++f)
+                staged[threadIdx.x % LOADERS * 4 + f][place / 4].at[place % 4] = next[part].at[f];
+        }
+    }
+
+    template <typename Metric>
+    __device__ __forceinline__ void add_feature(const Staging& staging, int f) {
+        const Four theirs = staging.right[f][threadIdx.x % TILE_LANES];
+#pragma unroll
+        for (int part = 0; part < R / 4; ++part) {
+            const Four ours = staging.left[f][threadIdx.x / TILE_LANES * (R / 4) + part];
+#pragma unroll
+            for (int i = 0; i < 4; ++i)
+#pragma unroll
+                for (int j = 0; j < C; ++j)
+                    at[part * 4 + i][j] = Metric::add(at[part * 4 + i][j], ours.at[i], theirs.at[j]);
+        }
+    }
+};

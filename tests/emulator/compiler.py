@@ -1,0 +1,66 @@
+"""Builds kernels for the host with g++, and keeps the results on disk."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import re
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+HERE = Path(__file__).parent
+CACHE = Path(tempfile.gettempdir()) / f"gpuclust-emulator-{os.getuid()}" if os.name == "posix" else None
+COMMON = ("-std=c++17", "-shared", "-fPIC", "-fcf-protection=none", "-fno-exceptions", "-U_FORTIFY_SOURCE")
+KERNEL_FLAGS = (
+    *("-O1", "-march=native", "-fno-math-errno", "-fno-strict-aliasing", "-fno-extern-tls-init"),
+    *("-fno-gnu-unique", "-fvisibility-inlines-hidden", "-Wl,-Bsymbolic", "-Werror=return-type"),
+    *("-fsanitize=alignment,bounds", "-nodefaultlibs", "-lm", "-lc"),
+)
+ENTRY = """
+extern "C" void entry(void** arguments) {{ emulator::call(&{0}, arguments); }}
+extern "C" const char* signature() {{ return emulator::signature(&{0}); }}
+extern "C" char* anchor() {{ static thread_local char byte; return &byte; }}
+"""
+
+
+class CompileException(Exception):
+    """The compiler refused a kernel."""
+
+
+def build(source, flags):
+    """Return the path of a shared library. Processes that race each rename a whole file into place."""
+    key = hashlib.sha256(repr((source, COMMON, flags, platform.node())).encode()).hexdigest()[:32]
+    path = CACHE / f"{key}.so"
+    if not path.exists():
+        CACHE.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            built = Path(folder) / "built.so"
+            command = ["g++", "-x", "c++", "-", *COMMON, *flags, "-o", built]
+            done = subprocess.run(command, input=source, capture_output=True, text=True)
+            if done.returncode:
+                raise CompileException(done.stderr)
+            built.replace(path)
+    return str(path)
+
+
+@cache
+def scheduler():
+    # PyDLL keeps the interpreter's lock, so launches from several threads take turns.
+    library = ctypes.PyDLL(build((HERE / "scheduler.cpp").read_text(), ("-O2",)), ctypes.RTLD_GLOBAL)
+    library.launch.restype = ctypes.c_char_p
+    library.launch.argtypes = [*[ctypes.c_void_p] * 4, ctypes.c_int, ctypes.c_uint64, ctypes.c_bool]
+    return library
+
+
+@cache
+def load_kernel(code, expression):
+    """Return one instantiation's library, and the C++ types of its parameters."""
+    scheduler()
+    shim = (HERE / "shim.h").read_text().replace("#pragma once", "")
+    library = ctypes.PyDLL(build(f"{shim}\n#line 1\n{code}{ENTRY.format(expression)}", KERNEL_FLAGS))
+    library.signature.restype = ctypes.c_char_p
+    library.anchor.restype = ctypes.c_void_p
+    listed = re.search(r"A = \{(.*)\}", library.signature().decode())[1]
+    return library, [name.replace("__restrict__", "").strip() for name in listed.split(", ") if name]
