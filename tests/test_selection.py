@@ -179,7 +179,7 @@ def test_a_fuzzy_search_uses_one_m_that_keeps_the_winner_apart():
     m = found.best_estimator_.m_
     assert found.best_k_ == 6 and m < 2
     again = clone(found).set_params(estimator__m=m).fit(X)
-    assert np.array_equal(again.scores_["partition_coefficient"], found.scores_["partition_coefficient"])
+    assert again.scores_["objective"].tolist() == found.scores_["objective"].tolist()
 
 
 @pytest.mark.parametrize("estimator", [cluster.AgglomerativeClustering(), cluster.MiniBatchKMeans(n_init=3)])

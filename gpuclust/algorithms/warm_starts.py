@@ -21,7 +21,10 @@ def warm_start(data: Data, k: int, solved: Mapping[int, np.ndarray], rng: np.ran
     """Return `k` centres made from the nearest of the `solved` ones."""
     centers = solved[min(solved, key=lambda other: (abs(other - k), -other))]
     count = min(max(2 * len(centers), k + k // 2), data.n_rows) - len(centers)
-    halves = split_worst(data, centers, data.cluster_costs(centers[None]), count, rng)
+    costs = data.cluster_costs(centers[None])
+    if not costs.cost.any():
+        return np.resize(centers, (k, data.n_features))
+    halves = split_worst(data, centers, costs, count, rng)
     settled = lloyd(data, halves[None], Stopping(SETTLING_STEPS, 0.0)).centers
     merged = ward_merged(settled[0].astype(np.float64), data.cluster_costs(settled).weight[0], k)
     if data.space.unit_centers:

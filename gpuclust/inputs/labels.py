@@ -106,7 +106,7 @@ def _other_codes(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
 
 
 def _partitioned_codes(labels: Any, ignore_label: Any) -> Labelling:
-    distinct = np.unique(labels).compute()
+    distinct = to_host(np.unique(labels))
     codes = labels.map_blocks(distinct.searchsorted, dtype=np.intp).astype(np.int32)
     return Labelling(codes, len(distinct), _code_of(ignore_label, distinct.tolist()))
 

@@ -86,4 +86,4 @@ class NumbaIndices(NumpyIndices):
 
 
 def _for_loops(array: np.ndarray) -> np.ndarray:
-    return read_only(np.require(array, requirements="CA"))
+    return read_only(np.require(array, requirements=["C", "A"]))

@@ -8,15 +8,19 @@ A sheet is summed in the working dtype, and the sheets in float64.
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
 from gpuclust.backends.index_records import PairSummary
 from gpuclust.backends.numba.jit import helper, inlined, kernel, scratch
 from gpuclust.backends.numba.simd import (
+    fma,
     greatest,
     item,
     lane_numbers,
     lanes,
     least,
+    load,
     load_first,
     maximum,
     minimum,
@@ -33,6 +37,8 @@ from gpuclust.backends.numpy.pairs import Band, PairReduction
 from gpuclust.backends.numpy.rows import read_only
 from gpuclust.backends.space import Distance
 
+_FEW_FEATURES = 8
+"""Up to this, float64 roots are most of the work, so the multipliers relieve the divider of half."""
 _HEIGHT = 8
 _WIDTH = 512
 _PITCH = _WIDTH + 32
@@ -41,6 +47,36 @@ _MOST_BAND_WORK = 4e9
 """Differences in one band. More would keep Ctrl-C waiting."""
 _STRETCH_BYTES = 1 << 19
 """A stretch of later rows stays in the level 2 cache while the band passes over it."""
+
+
+@intrinsic
+def _rough_inverse_root(typing: Any, vector: Any) -> Any:
+    """Return 1 / √x to within 3.5%, by halving and negating the exponent of each lane."""
+    width = vector.dtype.bitwidth
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        integers = ir.VectorType(ir.IntType(width), vector.count)
+        magic = 0x5FE6EB50C7B537A9 if width == 64 else 0x5F375A86
+        halved = builder.lshr(builder.bitcast(values[0], integers), ir.Constant(integers, [1] * vector.count))
+        return builder.bitcast(
+            builder.sub(ir.Constant(integers, [magic] * vector.count), halved), values[0].type
+        )
+
+    return vector(vector), generate
+
+
+@inlined
+def _multiplied_root(x: Any) -> Any:
+    """Return √x to about one unit in the last place, without the divider.
+
+    Two corrections by the series of 1 / √(1 + e). The first has its fourth power folded into the others.
+    """
+    inverse = _rough_inverse_root(x)
+    e = fma(x * inverse, inverse, -1.0)
+    inverse *= fma(fma(fma(e, -0.3141, 0.3763), e, -0.5), e, 0.9999992)
+    root = x * inverse
+    e = fma(root, inverse, -1.0)
+    return fma(root * e, fma(e, 0.375, -0.5), root)
 
 
 @inlined
@@ -58,7 +94,9 @@ def _fill(
             a, b, c, e = distances_to_four(
                 tiles, column * rows.shape[1], rows, first, kind == Distance.MANHATTAN
             )
-            if kind == Distance.EUCLIDEAN:
+            if kind == Distance.EUCLIDEAN and rows.itemsize == 8 and rows.shape[1] <= _FEW_FEATURES:
+                a, b, c, e = sqrt(a), _multiplied_root(b), sqrt(c), _multiplied_root(e)
+            elif kind == Distance.EUCLIDEAN:
                 a, b, c, e = sqrt(a), sqrt(b), sqrt(c), sqrt(e)
             at = row * _PITCH + column - left
             store(sheet, at, a)
@@ -71,13 +109,16 @@ def _fill(
 def _across(sheet: np.ndarray, start: int, stop: int, summing: bool, running: np.ndarray, row: int) -> None:
     """Add, or maximise, some columns of the sheet into `running`, from `row` on."""
     for top in range(0, _HEIGHT, 4):
-        a = b = c = e = splat(sheet, 0)
-        for column in range(start, stop, lanes(sheet)):
-            at, count = top * _PITCH + column, stop - column
-            a = _join(a, load_first(sheet, at, count, sheet), summing)
-            b = _join(b, load_first(sheet, at + _PITCH, count, sheet), summing)
-            c = _join(c, load_first(sheet, at + 2 * _PITCH, count, sheet), summing)
-            e = _join(e, load_first(sheet, at + 3 * _PITCH, count, sheet), summing)
+        # The ragged end is read first, so that the loop needs no masks.
+        ragged = (stop - start) % lanes(sheet)
+        at = top * _PITCH + stop - ragged
+        a, b = load_first(sheet, at, ragged, sheet), load_first(sheet, at + _PITCH, ragged, sheet)
+        c = load_first(sheet, at + 2 * _PITCH, ragged, sheet)
+        e = load_first(sheet, at + 3 * _PITCH, ragged, sheet)
+        for at in range(top * _PITCH + start, top * _PITCH + stop - ragged, lanes(sheet)):
+            a, b = _join(a, load(sheet, at), summing), _join(b, load(sheet, at + _PITCH), summing)
+            c = _join(c, load(sheet, at + 2 * _PITCH), summing)
+            e = _join(e, load(sheet, at + 3 * _PITCH), summing)
         for offset, joined in enumerate((a, b, c, e)):
             place = np.uint32(row + top + offset)
             if summing:
@@ -122,20 +163,22 @@ def _reduce(
         begin, end = item(bounds, cluster), item(bounds, cluster + 1)
         share, lowest = 1 / (end - begin), widen(splat(sheet, np.inf))
         for column in range(max(left, stop), right, lanes(sheet)):
-            joined, count, place = splat(sheet, 0), right - column, column - start
-            for member in range(row - top, min(end, bottom) - top):
-                joined = _join(
-                    joined, load_first(sheet, member * _PITCH + column - left, count, sheet), summing
-                )
-            gathered = _join(load_first(own, place, count, lowest), widen(joined), summing)
+            joined, count, at = splat(sheet, 0), right - column, column - start
+            if row == top and min(end, bottom) == top + _HEIGHT:  # the usual case, which unrolls
+                for member in range(_HEIGHT):
+                    joined = _join(joined, load(sheet, member * _PITCH + column - left), summing)
+            else:
+                for member in range(row - top, min(end, bottom) - top):
+                    joined = _join(joined, load(sheet, member * _PITCH + column - left), summing)
+            gathered = _join(load_first(own, at, count, lowest), widen(joined), summing)
             if end <= bottom and end < stop:
                 if summing:
-                    means = minimum(load_first(closed, place, count, lowest), gathered * share)
-                    store_first(closed, place, means, count)
+                    means = minimum(load_first(closed, at, count, lowest), gathered * share)
+                    store_first(closed, at, means, count)
                 else:
                     lowest = minimum(lowest, where(lane_numbers(lowest) < count, gathered, np.inf))
                 gathered = splat(lowest, 0)
-            store_first(own, place, gathered, count)
+            store_first(own, at, gathered, count)
         if not summing:
             closed[cluster] = min(closed[cluster], least(lowest))
         row = end
