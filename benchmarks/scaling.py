@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from functools import partial
 
 from benchmarks.common import (
     best_time,
@@ -44,17 +45,17 @@ def calls(n):
     for model in (hard, fuzzy, flame):
         for method in ("predict", "predict_proba", "transform", "score"):
             if hasattr(model, method):
-                found[f"{type(model).__name__}.{method}"] = lambda call=getattr(model, method): call(X)
+                found[f"{type(model).__name__}.{method}"] = partial(getattr(model, method), X)
     per_row = {"X": X, "labels": labels, "memberships": fuzzy.memberships_}
     others = {"centers": fuzzy.cluster_centers_, "Y": fuzzy.cluster_centers_, "n_neighbors": 10}
     for name, function in inspect.getmembers(metrics, inspect.isfunction):
         rows = n // 10 if name in ALL_PAIRS else n
         known = {key: value[:rows] for key, value in per_row.items()} | others
         arguments = {key: known[key] for key in inspect.signature(function).parameters if key in known}
-        found[name] = lambda function=function, arguments=arguments: function(**arguments)
+        found[name] = partial(function, **arguments)
     for name, function in inspect.getmembers(datasets, inspect.isfunction):
         if name.startswith("make_"):
-            found[name] = lambda function=function: function(n, random_state=0)
+            found[name] = partial(function, n, random_state=0)
     return found
 
 

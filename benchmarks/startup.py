@@ -7,7 +7,12 @@ import tempfile
 
 from benchmarks.common import describe_machine, print_header, print_row, seconds
 
-IMPORT = "import sklearn.base, time; start = time.perf_counter(); import gpuclust; print(time.perf_counter() - start)"
+IMPORT = """
+import time, sklearn.base
+start = time.perf_counter()
+import gpuclust
+print(time.perf_counter() - start)
+"""
 WAIT = """
 import time, gpuclust
 from gpuclust import *

@@ -18,7 +18,7 @@ _JUDGED_ROWS = 1_000_000
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="gpuclust",
-        description="Generate Gaussian clusters, cluster them with every algorithm, and print times and quality.",
+        description="Generate Gaussian clusters, run every algorithm on them, and print times and quality.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     parser.add_argument("--points", type=int, default=100_000, help="rows to generate")

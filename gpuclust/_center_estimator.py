@@ -150,8 +150,7 @@ class CenterClusterer(Clusterer):
         run.release()
         self.labels_ = deliver(data, labels)
         path = run.paths[start] if run.stopping.keep_path else [run.paths[start][0], run.centers[start]]
-        with np.errstate(over="ignore"):
-            self.center_history_ = space.centers_to_user(np.stack([step[order] for step in path]))
+        self.center_history_ = np.array([space.centers_to_user(step[order]) for step in path])
         self.n_iter_ = int(run.n_iter[start])
         self.backend_ = data.backend
         self.n_features_in_ = data.n_features

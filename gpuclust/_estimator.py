@@ -27,8 +27,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         try:
             yield self._read(X, reset=True)
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     def _read(self, X: Any, reset: bool) -> Table:
@@ -43,7 +42,8 @@ class Clusterer(ClusterMixin, BaseEstimator):
                     raise ValueError(
                         "The feature names should match those that were passed during fit.\n"
                         "Feature names must be in the same order as they were in fit.\n"
-                        f"Column {position} is {given!r}, but was {fitted!r}. Pass X[model.feature_names_in_]."
+                        f"Column {position} is {given!r}, but was {fitted!r}. "
+                        "Pass X[model.feature_names_in_]."
                     )
         validate_data(self, table.values if table.columns is None else X, reset=reset, skip_check_array=True)
         return table
@@ -59,11 +59,11 @@ class Clusterer(ClusterMixin, BaseEstimator):
                 f"This model was stored in format {version}, but this gpuclust reads up to {FORMAT_VERSION}. "
                 "Upgrade gpuclust."
             )
-        vars(self).update(state)
+        self.__dict__.update(state)
 
 
 def members_above(memberships: Any, threshold: Any, names: Any = None) -> list[np.ndarray]:
-    """Return, per column, the rows whose membership exceeds `threshold`: strongest first, then in row order."""
+    """Return, per column, the rows with a membership above `threshold`: strongest first, then by number."""
     threshold = check_real("threshold", threshold, 0, 1)
     if names is not None:
         names = to_host(names)

@@ -174,7 +174,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         self.objective_ = float(space.cost(OBJECTIVES[self.objective](costs.cost, costs.weight)))
         if self.objective == "variance":
             self.objective_ /= space.weight_unit
-        self._warn_of_missing_clusters(np.count_nonzero(costs.weight))
+        self._warn_of_missing_clusters(int(np.count_nonzero(costs.weight)))
         return self
 
     @property

@@ -14,12 +14,12 @@ kinds = st.sampled_from([KMeans, FuzzyCMeans])
 
 
 @st.composite
-def problems(draw, rounded=st.booleans()):
+def problems(draw, may_round=True):
     """Draw rows, a number of clusters and a seed. Rounded rows are full of ties and duplicates."""
     n, d, k = draw(st.integers(12, 120)), draw(st.sampled_from([1, 2, 5, 17])), draw(st.integers(1, 6))
     seed, dtype = draw(st.integers(0, 999)), draw(st.sampled_from(["f4", "f8"]))
     X, _ = blobs(n, d, 3, draw(st.sampled_from([0.5, 5])), seed, dtype)
-    return np.round(X) if draw(rounded) else X, k, seed
+    return np.round(X) if may_round and draw(st.booleans()) else X, k, seed
 
 
 @given(problems(), st.floats(1.05, 6))
@@ -49,7 +49,7 @@ def test_labels_equal_predict_and_ignore_powers_of_two(backend, problem, kind, e
     assert np.array_equal(model.fit_predict(np.ldexp(X, exponent)), labels)
 
 
-@given(problems(rounded=st.just(False)), kinds)
+@given(problems(may_round=False), kinds)
 def test_an_integer_weight_equals_repeating_the_row(backend, problem, kind):
     X, k, seed = problem
     counts = np.append(np.ones(k, int), np.random.default_rng(seed).integers(0, 4, len(X) - k))
@@ -61,7 +61,7 @@ def test_an_integer_weight_equals_repeating_the_row(backend, problem, kind):
     assert_close(weighted[1], model.objective_, 1e-5)
 
 
-@given(problems(rounded=st.just(False)), kinds)
+@given(problems(may_round=False), kinds)
 def test_backends_agree_from_one_seed(backend, problem, kind):
     X, k, seed = problem
     plain = {"refine": False} if kind is KMeans else {"m": 1.5}

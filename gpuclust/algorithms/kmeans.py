@@ -53,12 +53,12 @@ def solve_kmeans(data: Data, k: int, plan: KMeansPlan, seeds: Seeds, tick: Tick 
     search = Stopping(min(plan.max_iter, SEARCH_STEPS), threshold / 4)
     run, start = _best_start(sample, sample, k, plan, search, seeds, tick)
     rivals = np.stack([refine(sample, run.centers[start], seeds.rng("swaps"), tick), run.centers[start]])
-    best = 0 if plan.objective == "sse" else _scores(sample, rivals, plan.objective).argmin()
+    best = 0 if plan.objective == "sse" else int(_scores(sample, rivals, plan.objective).argmin())
     return lloyd(data, rivals[[best]], stopping, tick), 0
 
 
 def affordable_starts(data: Data, k: int) -> int:
-    """Return how many starts to try before refining. Swaps mend most of what more starts would, if k is large."""
+    """Return how many starts to try before refining. With a large k, swaps do more than starts."""
     while_tiny = (1 << 18) // (data.n_rows * k * (data.n_features + 8))
     while_narrow = min(5, data.n_rows // 2000, 4096 // (k * (data.n_features + 8)))
     return min(8, max(1, while_tiny, while_narrow))

@@ -119,7 +119,7 @@ class Space:
         return moved.astype(self.dtype, copy=False)
 
     def centers_to_user(self, centers: np.ndarray) -> np.ndarray:
-        """Return working centres in the user's units: as float64 if a far origin leaves float32 too coarse."""
+        """Return working centres in the user's units: as float64 if float32 is too coarse out there."""
         exact = centers.astype(np.float64) / self.scale
         if self.origin is None:
             return exact.astype(self.dtype)

@@ -101,11 +101,13 @@ def _read_frame(table: Table, frame: Any) -> None:
     if frame.shape[1] and first.dtype.kind in "biuf" and np.may_share_memory(first, again):
         table.values = frame.to_numpy()
         return
+    # pandas replaces pd.NA among objects only while they stay objects.
+    through = object if pandas and any(kind == np.dtype(object) for kind in set(frame.dtypes)) else dtype
     # Copying straight to rows of the working dtype keeps this the only copy.
     table.values, table.may_copy = np.empty(frame.shape, dtype), False
     for part in split_rows(len(frame), max(4096, (1 << 20) // max(frame.shape[1], 1))):
         piece = rows[part]
-        table.values[part] = piece.to_numpy(dtype, na_value=np.nan) if pandas else piece.to_numpy()
+        table.values[part] = piece.to_numpy(through, na_value=np.nan) if pandas else piece.to_numpy()
 
 
 def _pandas_dtype(frame: Any, column: int, dtype: Any) -> Any:
@@ -121,7 +123,11 @@ def _pandas_dtype(frame: Any, column: int, dtype: Any) -> Any:
 def _polars_dtype(column: Any) -> Any:
     if column.dtype.is_decimal():
         return np.dtype(float)
-    return column.to_numpy().dtype if column.dtype.is_numeric() or column.dtype == bool else column.dtype
+    return (
+        column.to_numpy().dtype
+        if column.dtype.is_numeric() or str(column.dtype) == "Boolean"
+        else column.dtype
+    )
 
 
 def _column_dtype(table: Table, dtypes: list[Any]) -> np.dtype:
@@ -152,7 +158,8 @@ def _check_dimensions(table: Table) -> None:
         )
     if len(shape) != 2:
         advice = (
-            f"Pass {name}.reshape(-1, {shape[-1]}) to cluster pixels, or {name}.reshape({shape[0]}, -1) for whole items."
+            f"Pass {name}.reshape(-1, {shape[-1]}) if the last axis holds the features, "
+            f"{name}.reshape(-1, 1) to cluster single values, or {name}.reshape({shape[0]}, -1) for items."
             if shape
             else "Pass an array or a frame of shape (rows, features); load files with pandas or NumPy."
         )

@@ -18,7 +18,7 @@ _FAN_IN = 16
 
 
 def _merged(method: str, per_row: int = 0) -> Callable[..., Any]:
-    """Return a primitive that merges its namesake's records. Its first `per_row` arguments are cut into chunks."""
+    """Return a primitive that merges the chunks' records. Its first `per_row` arguments are cut up too."""
 
     def primitive(self: "DaskData", *arguments: Any) -> Any:
         records = self._on_chunks(method, arguments[per_row:], arguments[:per_row])

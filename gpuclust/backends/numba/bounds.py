@@ -143,7 +143,7 @@ def _nearest_bounded(
 
 
 def _grouped(centers: np.ndarray, size: int) -> np.ndarray:
-    """Return (groups, size) centre numbers, padded with k: the outermost centre and its nearest, and so on."""
+    """Return (groups, size) numbers, padded with k: the outermost centre and its nearest, and so on."""
     k = len(centers)
     members = np.full((-(-k // size), size), k)
     left = np.arange(k)

@@ -72,7 +72,7 @@ class NumbaRows(HostRows):
         if values.dtype != np.float16:
             return super()._widened(values)
         out = np.empty(values.shape, np.float32)
-        _widen_halves(read_only(np.require(values, requirements="CA")).view(np.int16), out)
+        _widen_halves(read_only(np.require(values, requirements=["C", "A"])).view(np.int16), out)
         return out
 
     def _to_working(self, values: np.ndarray) -> np.ndarray:
@@ -80,7 +80,9 @@ class NumbaRows(HostRows):
         if self.space.metric not in ROW_METRICS or not values.dtype == self.space.dtype == np.float32:
             return super()._to_working(values)
         out = np.empty(values.shape, np.float32)
-        _normalise(read_only(np.require(values, requirements="CA")), self.space.metric == "correlation", out)
+        _normalise(
+            read_only(np.require(values, requirements=["C", "A"])), self.space.metric == "correlation", out
+        )
         return out
 
     def _column_bounds(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -166,7 +166,7 @@ def lanes(typing: Any, like: Any) -> Any:
 
 @intrinsic
 def splat(typing: Any, like: Any, value: Any) -> Any:
-    """Return a vector of the type of `like`, an array or a vector: a scalar repeated, or a vector converted."""
+    """Return a scalar repeated, or a vector converted, in the type of `like`: an array or a vector."""
     vector = _shaped_like(like)
     return vector(like, value), lambda context, builder, _, values: _as_vector(
         context, builder, values[1], value, vector
@@ -375,7 +375,7 @@ def item(typing: Any, array: Any, offset: Any) -> Any:
     """Return the element at a flat offset. Unlike indexing, it spends nothing on negative indices."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        pointer, vector = _address(context, builder, array, *values, 1)
+        pointer, vector = _address(context, builder, array, values[0], values[1], 1)
         return builder.extract_element(builder.load(pointer, align=1, typ=vector), _I32(0))
 
     return array.dtype(array, types.intp), generate
@@ -383,10 +383,12 @@ def item(typing: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def prefetch(typing: Any, array: Any, offset: Any) -> Any:
-    """Start bringing the cache line at a flat offset into the level 2 cache. The offset may be out of bounds."""
+    """Start bringing the line at a flat offset, which may be out of bounds, into the level 2 cache."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        pointer = builder.bitcast(_address(context, builder, array, *values, 1)[0], cgutils.voidptr_t)
+        pointer = builder.bitcast(
+            _address(context, builder, array, values[0], values[1], 1)[0], cgutils.voidptr_t
+        )
         call(builder, "prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(2), _I32(1))
 
     return types.none(array, types.intp), generate

@@ -66,7 +66,7 @@ class Screen:
         return labels
 
     def rough_squares(self, points: np.ndarray) -> np.ndarray:
-        """Return (points, n) float64 squared distances that are good enough to draw rows by, however small."""
+        """Return (points, n) float64 squared distances, good enough to draw rows by however small."""
         if points.shape[1] <= DIRECT_FEATURES:
             return cdist(points, self.rows, "sqeuclidean")
         scores, error = self._scores(points)
@@ -90,7 +90,7 @@ class Screen:
         return (self._one_hot @ self.weighted).reshape(starts, k, -1)
 
     def _scores(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return (points, n) squared distances less the rows' squared lengths, and each row's bound on their error."""
+        """Return (points, n) squared distances less the rows' squared lengths, and each row's error bound."""
         middle, lifted, norms = self.centred
         factors, centred = np.empty((len(points), len(lifted)), points.dtype), points - middle
         factors[:, -1] = lengths = squared_norms(centred)
