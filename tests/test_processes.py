@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import platform
 import subprocess
 import sys
 import threading
@@ -125,6 +126,24 @@ import gpuclust
 print(gpuclust.metrics.pairwise_distances([[0, 0]], [[3, 4]], backend="numba"))
 """
     assert run_python(code).strip() == "[[5.]]"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
+@pytest.mark.parametrize(("cpu_name", "features"), [("haswell", "+avx,+avx2,+fma"), ("generic", "")])
+def test_processors_with_narrower_vectors_give_the_same_labels(tmp_path, cpu_name, features):
+    code = """
+import numpy as np, gpuclust
+for dtype, d in (("f8", 45), ("f4", 3)):
+    X = np.random.default_rng(0).random((9001, d)).astype(dtype)
+    fits = [gpuclust.KMeans(70, init=X[:70], max_iter=6, backend=b).fit(X) for b in ("numpy", "numba")]
+    print(np.array_equal(fits[0].labels_, fits[1].labels_))
+"""
+    environment = {
+        "NUMBA_CPU_NAME": cpu_name,
+        "NUMBA_CPU_FEATURES": features,
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
+    assert run_python(code, **environment).split() == ["True", "True"]
 
 
 def peak_bytes(call):

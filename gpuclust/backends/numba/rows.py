@@ -49,8 +49,8 @@ def _widen_halves(patterns: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def _normalise(rows: np.ndarray, centred: bool, out: np.ndarray) -> None:
-    """Write float32 rows as `Space` normalises them."""
+def _normalise(rows: np.ndarray, centred: bool) -> None:
+    """Normalise float32 rows in place, as `Space` does."""
     d, width = rows.shape[1], lanes(rows)
     for row in range(len(rows)):
         sums = squares = widen(splat(rows, 0))
@@ -62,7 +62,17 @@ def _normalise(rows: np.ndarray, centred: bool, out: np.ndarray) -> None:
             squares = fma(x, x, squares)
         factor = np.sqrt((d - 1 if centred else 1) / total(squares))
         for f in range(0, d, width):
-            store_first(out, row * d + f, (load_first(rows, row * d + f, d - f, sums) - mean) * factor, d - f)
+            store_first(
+                rows, row * d + f, (load_first(rows, row * d + f, d - f, sums) - mean) * factor, d - f
+            )
+
+
+def _as_float32(values: np.ndarray, out: np.ndarray) -> np.ndarray:
+    if values.dtype == np.float16:
+        _widen_halves(read_only(np.require(values, requirements=["C", "A"])).view(np.int16), out)
+    else:
+        out[:] = values
+    return out
 
 
 class NumbaRows(HostRows):
@@ -71,19 +81,16 @@ class NumbaRows(HostRows):
     def _widened(self, values: np.ndarray) -> np.ndarray:
         if values.dtype != np.float16:
             return super()._widened(values)
-        out = np.empty(values.shape, np.float32)
-        _widen_halves(read_only(np.require(values, requirements=["C", "A"])).view(np.int16), out)
-        return out
+        return _as_float32(values, np.empty(values.shape, np.float32))
 
-    def _to_working(self, values: np.ndarray) -> np.ndarray:
-        values = self._widened(values)
-        if self.space.metric not in ROW_METRICS or not values.dtype == self.space.dtype == np.float32:
-            return super()._to_working(values)
-        out = np.empty(values.shape, np.float32)
-        _normalise(
-            read_only(np.require(values, requirements=["C", "A"])), self.space.metric == "correlation", out
-        )
-        return out
+    def _write_working(self, values: np.ndarray, out: np.ndarray) -> None:
+        normalised = self.space.metric in ROW_METRICS
+        if out.dtype != np.float32 or not (normalised or self.space.keeps_values):
+            super()._write_working(values, out)
+        elif normalised:
+            _normalise(_as_float32(values, out), self.space.metric == "correlation")
+        else:
+            _as_float32(values, out)
 
     def _column_bounds(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         folds = 64 if self.n_features < 64 else 1

@@ -5,6 +5,7 @@ another vector or a scalar. A comparison gives a mask, which supports ``& |``. A
 flat offset, must be C-ordered, and are not bounds-checked.
 """
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -404,16 +405,17 @@ def transpose(
     """
     if not isinstance(width, types.IntegerLiteral):
         return None
-    columns, half = width.literal_value, Vector(source.dtype).count // 2
+    half = Vector(source.dtype).count // 2
+    columns = min(width.literal_value, half)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
         numbers = context.make_array(rows)(context, builder, values[3]).data
-        for first in (0, half):
+        for first, left in itertools.product((0, half), range(0, width.literal_value, columns)):
             parts = []
             for lane in range(first, first + half):
                 row = builder.load(builder.gep(numbers, [builder.add(values[4], values[4].type(lane))]))
                 row = context.cast(builder, row, rows.dtype, types.intp)
-                offset = builder.add(values[1], builder.mul(row, values[2]))
+                offset = builder.add(builder.add(values[1], row.type(left)), builder.mul(row, values[2]))
                 pointer, vector = _address(context, builder, source, values[0], offset, columns)
                 parts.append(builder.load(pointer, align=1, typ=vector))
             parts = join(builder, parts, columns)
@@ -421,7 +423,7 @@ def transpose(
             for _ in range(columns.bit_length() - 1):
                 pairs = list(zip(parts[::2], parts[1::2], strict=True))
                 parts = [shuffle(builder, a, b, range(odd, 2 * half, 2)) for odd in (0, 1) for a, b in pairs]
-            for column, part in enumerate(parts):
+            for column, part in enumerate(parts, left):
                 offset = builder.add(values[7], values[7].type(2 * half * column + first))
                 builder.store(part, _address(context, builder, tile, values[6], offset, half)[0], align=1)
 

@@ -73,19 +73,19 @@ class HostRows(Rows):
             return held.take(indices, axis=0)
         taken = np.empty((len(indices), self.n_features), self.space.dtype)
         for part in split_rows(len(indices), CONVERTED_VALUES // self.n_features):
-            taken[part] = self._to_working(self.values[indices[part]])
+            self._write_working(self.values[indices[part]], taken[part])
         return taken
 
     def scan(self, metric: str) -> Extent:
         return fold(lambda rows: self._scan_range(rows, metric), self.ranges(self.n_features, 1 << 20))
 
-    def _to_working(self, values: np.ndarray) -> np.ndarray:
-        return self.space.rows_to_working(values)
+    def _write_working(self, values: np.ndarray, out: np.ndarray) -> None:
+        out[:] = values if self.space.keeps_values else self.space.rows_to_working(values)
 
     def _convert(self, rows: slice, out: np.ndarray) -> None:
         values = self.values[rows]
         for part in split_rows(len(values), CONVERTED_VALUES // self.n_features):
-            out[part] = self._to_working(values[part])
+            self._write_working(values[part], out[part])
 
     def _widened(self, values: np.ndarray) -> np.ndarray:
         """Return the user's values unchanged, in float32 or float64."""
