@@ -158,8 +158,10 @@ class BestK(Clusterer):
         asked = self._asked_indices(estimator)
         with self._fitting(X) as table:
             ks, size = self._candidates(table, asked)
-            data = self._open(table, estimator, ks[-1])
             ours = isinstance(estimator, KMeans | FuzzyCMeans)
+            if table.place == "dask" and not ours:
+                raise TypeError("Only KMeans and FuzzyCMeans can search a Dask array. Pass X.compute().")
+            data = self._open(table, estimator, ks[-1])
             X = (
                 X
                 if ours or table.place == "host" or isinstance(estimator, Clusterer)

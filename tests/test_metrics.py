@@ -37,10 +37,10 @@ def rows_in_clusters(sizes, d, dtype, seed=0):
 
 
 @pytest.mark.parametrize("dtype, rtol", [(np.float32, 2e-6), (np.float64, 1e-11)])
-@pytest.mark.parametrize("d", [1, 2, 3, 7, 37])
+@pytest.mark.parametrize("d", [1, 2, 3, 7, 12, 37])
 def test_every_index_equals_its_formula(backend, size, dtype, rtol, d):
     # Singletons, many small clusters and several of more than one band, at sizes that fill no tile.
-    sizes = size([1, 1, 2, 3, 17, 33, 90], [1, 1, 2, *range(3, 30), 130, 385, 401])
+    sizes = [1, 1, 2, *range(3, size(9, 30)), 130, 385, *size([], [401])]
     assert_all_indices(*rows_in_clusters(sizes, d, dtype), rtol)
 
 

@@ -140,7 +140,7 @@ class Pairs:
         """One pass serves all `needs`. `among` names a sample of the rows."""
         self.data, self.needs = data, needs
         rows = np.arange(data.n_rows) if among is None else among
-        codes = data.on_host(labelling.codes)
+        codes = data.host_copy(labelling.codes)
         rows = rows[codes[rows] != labelling.ignored]
         codes = codes[rows]
         counts = np.bincount(codes, minlength=labelling.n_codes)
@@ -203,8 +203,7 @@ class Memberships:
     @cached_property
     def mean(self) -> np.ndarray:
         """The mean of all rows."""
-        sums = self.data.center_sums(np.zeros((1, 1, self.data.n_features), self.data.space.dtype))
-        return sums.total[0, 0] / sums.weight[0, 0]
+        return self.data.label_sums(np.zeros(self.n, np.int32), 1).total[0] / self.n
 
 
 def hardened(memberships: np.ndarray) -> tuple[Labelling, np.ndarray]:

@@ -67,7 +67,7 @@ class Scoreboard:
             "hard": lambda: hard,
             "pairs": cache(lambda: self._pairs(trial, self.needs)),
             "fuzzy": cache(lambda: self._memberships(trial)),
-            "leads": lambda: hardened(self.data.on_host(parts["fuzzy"]().values))[1],
+            "leads": lambda: hardened(self.data.host_copy(parts["fuzzy"]().values))[1],
         }
         for name in self.names if feasible else ():
             index = INDICES[name]
@@ -96,7 +96,7 @@ class Scoreboard:
             labelling = Labelling(rows.labels(trial.centers), trial.k)
         elif self.sampled is not None:
             labelling = Labelling(
-                self.data.on_host(labelling.codes)[self.sampled], labelling.n_codes, labelling.ignored
+                self.data.host_copy(labelling.codes)[self.sampled], labelling.n_codes, labelling.ignored
             )
         return Pairs(rows, labelling, needs)
 

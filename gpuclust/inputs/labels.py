@@ -1,5 +1,6 @@
 """Checks users' labels and memberships, and puts them where a back end can read them."""
 
+from collections.abc import Iterable
 from numbers import Number
 from typing import Any
 
@@ -15,12 +16,21 @@ from gpuclust.inputs.tables import read_table
 
 _FEW_CODES = 256
 """Integers that span no more than this serve as their own codes, gaps and all."""
+_FEW_DEVICE_CODES = 1 << 13
+"""The same on a GPU, where unused codes cost less than a trip through the host."""
 
 
 def read_labels(labels: Any, data: Data, ignore_label: Any = None) -> Labelling:
     """Return any hashable labels, one for each row of `data`, as int32 codes."""
     if place_of(labels) == place_of(data.values) == "dask" and labels.dtype.kind in "iu":
         return _partitioned_codes(_one_a_row(labels, data.n_rows), ignore_label)
+    if place_of(labels) == "device":
+        from gpuclust.backends.cuda import device
+
+        labels = _one_a_row(device.as_device_array(labels), data.n_rows)
+        most = max(_FEW_CODES, min(_FEW_DEVICE_CODES, data.n_rows // 8))
+        if labels.dtype.kind in "iu" and (found := data.integer_codes(labels, most)):
+            return Labelling(found[1], len(found[0]), _code_of(ignore_label, found[0]))
     values = _one_a_row(_label_array(labels), data.n_rows)
     names, codes = _integer_codes(values) if values.dtype.kind in "biu" else _other_codes(values)
     return Labelling(codes.astype(np.int32, copy=False), len(names), _code_of(ignore_label, names))
@@ -111,7 +121,7 @@ def _partitioned_codes(labels: Any, ignore_label: Any) -> Labelling:
     return Labelling(codes, len(distinct), _code_of(ignore_label, distinct.tolist()))
 
 
-def _code_of(label: Any, names: list[Any]) -> int:
+def _code_of(label: Any, names: Iterable[Any]) -> int:
     """Return the code of a label, or −1 if it is None or absent."""
     try:
         return -1 if label is None else {name: code for code, name in enumerate(names)}.get(label, -1)

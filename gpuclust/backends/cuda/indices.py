@@ -1,7 +1,206 @@
-"""CUDA."""
+"""The primitives of the validity indices, on a GPU."""
 
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.cuda import runtime
+from gpuclust.backends.cuda.rows import WORK_PER_WAIT, Block, CudaRows
+from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
+from gpuclust.backends.index_records import (
+    FuzzyScatter,
+    LabelSums,
+    MembershipSums,
+    Outermost,
+    PairSummary,
+    Scatter,
+)
 from gpuclust.backends.protocol.indices import IndexPrimitives
+from gpuclust.backends.protocol.rows import PerRow
+from gpuclust.backends.records import Extent
+from gpuclust.backends.space import Distance, working_dtype
+
+SUM_BY_LABEL = Kernel("label_sums.cu", "sum_by_label", FLOATS)
+ADD_RANGES = Kernel("label_sums.cu", "add_ranges")
+KEPT_BOUNDS = Kernel("label_sums.cu", "kept_bounds", FLOATS)
+OWN_DISTANCES = Kernel("label_sums.cu", "own_distances", FLOATS)
+CRISPNESS = Kernel("label_sums.cu", "crispness", FLOATS)
+FUZZY_SCATTER = Kernel("label_sums.cu", "fuzzy_scatter", FLOATS, FLOATS)
+SUMMARISE_POINTS = Kernel("pair_summary.cu", "summarise_points", FLOATS, (2, 4, 8, 16), (False, True))
+SUMMARISE_TILES = Kernel("pair_summary.cu", "summarise_tiles", FLOATS, ("Squared", "Manhattan"))
+
+_THREADS = 128
+_TILE_THREADS = 256
+_MOST_RANGES = 4096
+_PER_ROW_BYTES = 20
+"""A label and two doubles."""
 
 
-class CudaIndices(IndexPrimitives):
-    """CUDA."""
+class CudaIndices(CudaRows, IndexPrimitives):
+    """The linear passes stream the rows in blocks if they must. The pairs need them all on the device."""
+
+    def host_copy(self, per_row: PerRow) -> np.ndarray:
+        return per_row if isinstance(per_row, np.ndarray) else runtime.download(per_row)
+
+    def integer_codes(self, labels: PerRow, most: int) -> tuple[range, PerRow] | None:
+        if isinstance(labels, np.ndarray):
+            return None
+        extent = type(self)(labels.reshape(-1, 1)).scan("euclidean")
+        names = range(int(extent.low[0]), int(extent.high[0]) + 1)
+        if names.stop - names.start > most or max(-names.start, names.stop) > 2**53:
+            return None
+        if names.start:
+            labels = runtime.cupy().searchsorted(runtime.upload(np.array(names), labels.dtype), labels)
+        return names, labels.astype(np.int32, copy=False)
+
+    def label_sums(self, labels: PerRow, k: int) -> LabelSums:
+        sums = self._sums_by_label(
+            k, self.n_features, lambda block: (block.rows, _part(labels, block, np.int32))
+        )
+        return LabelSums(sums[:, -1], sums[:, :-1])
+
+    def scatter(self, labels: PerRow, centers: np.ndarray) -> Scatter:
+        points = runtime.upload(centers)
+        sums = self._sums_by_label(len(centers), 2, lambda block: _own_distances(block, labels, points))
+        return Scatter(sums[:, 0], sums[:, 1])
+
+    def outermost(self, labels: PerRow, centers: np.ndarray, counts: np.ndarray) -> Outermost:
+        points = runtime.upload(centers)
+
+        def candidates(block: Block) -> Outermost:
+            distances = runtime.download(_own_distances(block, labels, points)[0][:, 0])
+            return Outermost(counts, [(self.host_copy(labels[block.span]), distances)])
+
+        return reduce(Outermost.merge, map(candidates, self.blocks(bytes_per_row=_PER_ROW_BYTES)))
+
+    def column_bounds(self, labels: PerRow, skipped: int) -> Extent:
+        d, range_rows = self.n_features, self._range_rows(8)
+
+        def bounds(block: Block) -> Extent:
+            found = runtime.empty((ceil_div(block.size, range_rows), 2, d), np.float64)
+            arguments = block.rows, _part(labels, block, np.int32), block.size, d, skipped, range_rows, found
+            KEPT_BOUNDS[self.space.dtype](ceil_div(len(found) * d, _THREADS), _THREADS, *arguments)
+            low, high = runtime.download(found).swapaxes(0, 1)
+            return Extent(low.min(axis=0), high.max(axis=0))
+
+        return reduce(Extent.merge, map(bounds, self.blocks(bytes_per_row=4 + d)))
+
+    def membership_sums(self, memberships: PerRow, tolerance: float) -> MembershipSums:
+        k, dtype, bad = memberships.shape[1], working_dtype(memberships.dtype), runtime.zeros(1, np.uint64)
+        are_the_rows = memberships is self.values and self.space.keeps_values
+
+        def crispness(block: Block) -> tuple[DeviceArray, None]:
+            shares = block.rows if are_the_rows else _part(memberships, block, dtype)
+            out, lanes = runtime.empty((block.size, 2), np.float64), _lanes(k)
+            arguments = shares, block.start, block.size, k, np.int32(lanes), tolerance, out, bad
+            CRISPNESS[dtype](ceil_div(block.size * lanes, _THREADS), _THREADS, *arguments)
+            return out, None
+
+        square, entropy, _ = self._sums_by_label(1, 2, crispness, 2 * k * dtype.itemsize)[0].tolist()
+        key = runtime.download(bad)[0]
+        return MembershipSums(square, entropy, self.first_row + int(~key) if key else None)
+
+    def fuzzy_scatter(self, memberships: PerRow, centers: np.ndarray, m: float) -> FuzzyScatter:
+        (k, d), dtype, points = centers.shape, working_dtype(memberships.dtype), runtime.upload(centers.T)
+        range_rows = self._range_rows(1)
+
+        def fill(block: Block, partials: DeviceArray) -> None:
+            arguments = block.rows, _part(memberships, block, dtype), points, block.size, d, k, float(m)
+            grid = ceil_div(len(partials) * k, _THREADS)
+            FUZZY_SCATTER[self.space.dtype, dtype](grid, _THREADS, *arguments, range_rows, partials)
+
+        return FuzzyScatter(*self._summed((2, k), range_rows, fill, 2 * k * dtype.itemsize, 16 * k * (d + 8)))
+
+    def pair_summary(
+        self, order: np.ndarray, ends: np.ndarray, kind: Distance, means: bool, extremes: bool
+    ) -> PairSummary:
+        n, d, dtype = len(order), self.n_features, self.space.dtype
+        width = 0 if kind == Distance.MANHATTAN else runtime.point_width(d)
+        if width:
+            launch, threads = SUMMARISE_POINTS[dtype, width, extremes], _THREADS
+            block_rows = threads * (4 if width * dtype.itemsize <= 32 else 2)
+        else:
+            launch = SUMMARISE_TILES[dtype, "Manhattan" if kind == Distance.MANHATTAN else "Squared"]
+            threads, block_rows = _TILE_THREADS, 512 // dtype.itemsize
+        rows, bounds = self.gather(order), runtime.upload(ends, np.int64)
+        found = runtime.zeros(3 * n + len(ends) + 1, np.float64)
+        outputs = found[: 3 * n], found[3 * n :].view(np.uint64) if extremes else None
+        # Double arithmetic is many times slower on most GPUs.
+        row_work = n * (2 * d + 4) * (1 if dtype == np.float32 else 8)
+        step = block_rows * max(1, int(WORK_PER_WAIT / row_work / block_rows))
+        for top in range(0, n, step):
+            if top:
+                runtime.wait()
+            grid = ceil_div(min(step, n - top), block_rows)
+            launch(grid, threads, rows, bounds, n, d, top, kind == Distance.EUCLIDEAN, *outputs)
+        own, other, reach, least = np.split(runtime.download(found), [n, 2 * n, 3 * n])
+        least = (~least.view(np.uint64)).view(np.float64)
+        if not extremes:
+            return PairSummary(own, other, reach[:0], least[:0], math.inf)
+        return PairSummary(own[: n * means], other[: n * means], reach, least[:-1], float(least[-1]))
+
+    def _range_rows(self, k: int) -> int:
+        """Return the rows of a range: enough to outweigh its partial sums for `k` clusters."""
+        return max(32, 8 * k, ceil_div(self.n_rows, _MOST_RANGES))
+
+    def _summed(
+        self,
+        shape: tuple[int, int],
+        range_rows: int,
+        fill: Callable[[Block, DeviceArray], None],
+        bytes_per_row: int,
+        work_per_row: float = 0,
+    ) -> np.ndarray:
+        """Return the sum over all ranges of what ``fill(block, partials)`` adds to each range's zeros."""
+        totals = runtime.zeros(shape, np.float64)
+        for block in self.blocks(
+            range_rows, bytes_per_row + ceil_div(totals.nbytes, range_rows), work_per_row
+        ):
+            partials = runtime.zeros((ceil_div(block.size, range_rows), *shape), np.float64)
+            fill(block, partials)
+            ADD_RANGES(
+                ceil_div(totals.size, _THREADS), _THREADS, partials, len(partials), totals.size, totals
+            )
+            del partials  # before the next block's are allocated
+        return runtime.download(totals)
+
+    def _sums_by_label(
+        self, k: int, width: int, terms: Callable[[Block], tuple[DeviceArray, Any]], bytes_per_row: int = 0
+    ) -> np.ndarray:
+        """Return (k, width + 1) sums and counts of the values and labels that `terms` makes of each block."""
+        range_rows = self._range_rows(k)
+
+        def fill(block: Block, partials: DeviceArray) -> None:
+            values, labels = terms(block)
+            grid = ceil_div(len(partials) * (width + 1), _THREADS)
+            SUM_BY_LABEL[values.dtype](
+                grid, _THREADS, values, labels, block.size, width, k, range_rows, partials
+            )
+
+        return self._summed((k, width + 1), range_rows, fill, _PER_ROW_BYTES + bytes_per_row)
+
+
+def _part(per_row: PerRow, block: Block, dtype: Any) -> DeviceArray:
+    """Return a block's part of a host or device array, C-ordered on the device."""
+    part = per_row[block.span]
+    if isinstance(part, np.ndarray):
+        return runtime.upload(part, dtype)
+    part = part.astype(dtype, copy=False)
+    return part if part.flags.c_contiguous else runtime.cupy().ascontiguousarray(part)
+
+
+def _lanes(columns: int) -> int:
+    """Return how many threads share a row."""
+    return min(32, 1 << (columns // 4).bit_length())
+
+
+def _own_distances(block: Block, labels: PerRow, centers: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+    """Return each row's distance to its own centre with its square, and the block's labels."""
+    (n, d), codes = block.rows.shape, _part(labels, block, np.int32)
+    out, lanes = runtime.empty((n, 2), np.float64), _lanes(d)
+    arguments = block.rows, codes, centers, n, d, np.int32(lanes), out
+    OWN_DISTANCES[block.rows.dtype](ceil_div(n * lanes, _THREADS), _THREADS, *arguments)
+    return out, codes

@@ -5,7 +5,7 @@ import numpy as np
 from gpuclust.backends.index_records import LabelSums, PairSummary, Scatter
 from gpuclust.backends.numba.jit import inlined, kernel
 from gpuclust.backends.numba.pairs import CompiledPairReduction
-from gpuclust.backends.numba.simd import fma, item, lanes, load_first, splat, store_first, total
+from gpuclust.backends.numba.simd import fma, item, lanes, load, load_first, total
 from gpuclust.backends.numpy.indices import NumpyIndices
 from gpuclust.backends.numpy.rows import read_only
 from gpuclust.backends.space import Distance
@@ -22,15 +22,8 @@ def sum_by_label(rows: np.ndarray, labels: np.ndarray, counts: np.ndarray, total
     for row in range(len(rows)):
         label = np.uint32(item(labels, row))
         counts[label] += 1
-        if d <= _SCALAR_FEATURES:
-            for f in range(d):
-                totals[label, f] += item(rows, row * d + f)
-        else:
-            for f in range(0, d, lanes(totals)):
-                values = load_first(rows, row * d + f, d - f, totals)
-                store_first(
-                    totals, label * d + f, load_first(totals, label * d + f, d - f, totals) + values, d - f
-                )
+        for f in range(d):
+            totals[label, f] += item(rows, row * d + f)
 
 
 @inlined
@@ -41,11 +34,13 @@ def _square(rows: np.ndarray, row: int, centers: np.ndarray, label: int) -> floa
         for f in range(d):
             square += (item(rows, row * d + f) - item(centers, label * d + f)) ** 2
         return square
-    squares = splat(centers, 0)
-    for f in range(0, d, lanes(centers)):
-        gaps = load_first(rows, row * d + f, d - f, centers) - load_first(
-            centers, label * d + f, d - f, centers
-        )
+    width = lanes(centers)
+    whole = d - d % width
+    gaps = load_first(rows, row * d + whole, d - whole, centers)
+    gaps -= load_first(centers, label * d + whole, d - whole, centers)
+    squares = gaps * gaps
+    for f in range(0, whole, width):
+        gaps = load_first(rows, row * d + f, width, centers) - load(centers, label * d + f)
         squares = fma(gaps, gaps, squares)
     return total(squares)
 

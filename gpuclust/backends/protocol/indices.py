@@ -1,5 +1,7 @@
 """The primitives of the validity indices."""
 
+from abc import abstractmethod
+
 import numpy as np
 
 from gpuclust.backends.index_records import (
@@ -23,33 +25,40 @@ class IndexPrimitives(Rows):
     `centers` are (k, d) working values in float64, so that tight clusters far from zero lose nothing.
     """
 
-    def on_host(self, per_row: PerRow) -> np.ndarray:
+    def host_copy(self, per_row: PerRow) -> np.ndarray:
         """Return a per-row array as a host array."""
         return np.asarray(per_row)
 
+    def integer_codes(self, labels: PerRow, most: int) -> tuple[range, PerRow] | None:
+        """Return the range of integer device labels, and their offsets in it, if it is at most `most` long.
+
+        None leaves the labels to the host.
+        """
+        return None
+
+    @abstractmethod
     def label_sums(self, labels: PerRow, k: int) -> LabelSums:
         """Count and sum the rows by label."""
-        raise NotImplementedError
 
+    @abstractmethod
     def scatter(self, labels: PerRow, centers: np.ndarray) -> Scatter:
         """Sum the rows' distances to the centres that their labels name."""
-        raise NotImplementedError
 
+    @abstractmethod
     def outermost(self, labels: PerRow, centers: np.ndarray, counts: np.ndarray) -> Outermost:
         """Collect the greatest `counts[j]` of those distances for each label j."""
-        raise NotImplementedError
 
+    @abstractmethod
     def column_bounds(self, labels: PerRow, skipped: int) -> Extent:
         """Return the range of the working rows whose label is not `skipped`; +inf to −inf for no rows."""
-        raise NotImplementedError
 
+    @abstractmethod
     def membership_sums(self, memberships: PerRow, tolerance: float) -> MembershipSums:
         """Sum the memberships' squares and entropies, and check that each row is a distribution."""
-        raise NotImplementedError
 
+    @abstractmethod
     def fuzzy_scatter(self, memberships: PerRow, centers: np.ndarray, m: float) -> FuzzyScatter:
         """Sum the squared distances from all rows to each centre, weighted by membership to the power m."""
-        raise NotImplementedError
 
     def pair_summary(
         self, order: np.ndarray, ends: np.ndarray, kind: Distance, means: bool, extremes: bool

@@ -1,0 +1,180 @@
+// All pairs of rows, reduced by cluster, for the silhouette, Dunn, CS and COP. No distance reaches memory.
+//
+// The rows are sorted by cluster. A block owns some rows and walks over all rows in tiles, so every thread
+// meets the end of a cluster at the same step, and needs running values for one cluster only.
+// A tile's share of a sum is taken in T, and the tiles are added in order in double.
+#include "tiles.cuh"
+
+// Within 2 units in the last place, and a quarter of the instructions of the correctly rounded root.
+__device__ __forceinline__ float add_root(float sum, float square) {
+    return fmaf(square, rsqrtf(fmaxf(square, 1.17549435e-38f)), sum);
+}
+
+__device__ __forceinline__ double add_root(double sum, double square) { return sum + sqrt(square); }
+
+// `per_row` is (3, n): own, other and reach. `least` is each cluster's enclosure and then the gap, as the
+// inverted bits of doubles, so that it starts as zeros and integer atomics give an order-free minimum.
+// Without extremes it is null. LANES threads share each of a thread's ROWS rows, which lie `step` apart.
+template <typename T, int ROWS, int LANES>
+struct Walk {
+    const i64* ends;
+    double* per_row;
+    u64* least;
+    i64 n, first, step;
+    bool root;
+
+    i64 cluster = 0, begin = 0, end = ends[0];
+    double sum[ROWS], other[ROWS];
+    T farthest[ROWS], nearest[ROWS], gap = infinity<T>();
+
+    __device__ __forceinline__ void start() {
+#pragma unroll
+        for (int i = 0; i < ROWS; ++i) other[i] = infinity<double>();
+        reset();
+    }
+
+    // Threads past the end repeat the last row, which changes no minimum.
+    __device__ __forceinline__ i64 row(int i) const { return lesser(first + i * step, n - 1); }
+
+    __device__ __forceinline__ void meet(int i, T value) {
+        farthest[i] = greater(farthest[i], value);
+        nearest[i] = lesser(nearest[i], value);
+    }
+
+    // Ends the current cluster. The whole block calls it.
+    __device__ __forceinline__ void close() {
+        const double share = 1.0 / double(end - begin);
+        T enclosure = infinity<T>();
+#pragma unroll
+        for (int i = 0; i < ROWS; ++i) {
+            const bool own = row(i) >= begin && row(i) < end;
+            const double total = warp_reduce(sum[i], Plus(), LANES);
+            if (!own) other[i] = lesser(other[i], total * share);
+            if (own && writes(i)) per_row[row(i)] = total;
+            if (!least) continue;
+            const T reach = warp_reduce(farthest[i], Greatest(), LANES);
+            if (own && writes(i)) per_row[2 * n + row(i)] = length(reach);
+            if (!own) enclosure = lesser(enclosure, reach);
+            if (!own) gap = lesser(gap, nearest[i]);
+        }
+        if (least) lower(cluster, enclosure);
+        reset();
+        begin = end;
+        ++cluster;
+        if (begin < n) end = ends[cluster];
+    }
+
+    __device__ __forceinline__ void finish() {
+#pragma unroll
+        for (int i = 0; i < ROWS; ++i)
+            if (writes(i)) per_row[n + row(i)] = other[i];
+        if (least) lower(cluster, gap);
+    }
+
+    __device__ __forceinline__ bool writes(int i) const { return threadIdx.x % LANES == 0 && first + i * step < n; }
+
+    __device__ __forceinline__ double length(T value) const { return root ? sqrt(double(value)) : double(value); }
+
+    __device__ __forceinline__ void lower(i64 place, T value) const {
+        value = warp_reduce(value, Least());
+        if (threadIdx.x % WARP == 0) atomicMax(least + place, ~u64(__double_as_longlong(length(value))));
+    }
+
+    __device__ __forceinline__ void reset() {
+#pragma unroll
+        for (int i = 0; i < ROWS; ++i) {
+            sum[i] = 0;
+            farthest[i] = 0;
+            nearest[i] = infinity<T>();
+        }
+    }
+};
+
+constexpr int POINT_THREADS = 128;
+constexpr int STAGED_POINTS = 256;
+
+template <bool ROOT, bool EXTREMES, typename T, int ROWS, int D>
+__device__ __forceinline__ void meet_points(Walk<T, ROWS, 1>& walk, const Point<T, D> (&mine)[ROWS],
+                                            const Point<T, D>* staged, int start, int stop) {
+    T part[ROWS] = {};
+#pragma unroll 4
+    for (int at = start; at < stop; ++at) {
+        const Point<T, D> theirs = staged[at];
+#pragma unroll
+        for (int i = 0; i < ROWS; ++i) {
+            const T square = distance<Squared>(mine[i], theirs);
+            part[i] = ROOT ? add_root(part[i], square) : part[i] + square;
+            if (EXTREMES) walk.meet(i, square);
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) walk.sum[i] += part[i];
+}
+
+// Few features: each thread keeps up to four rows in registers, and all read one staged row at a time.
+// A float pair at D = 2 is then 7 instructions, one of them on the special function unit.
+template <typename T, int D, bool EXTREMES>
+__global__ void __launch_bounds__(POINT_THREADS, 3)
+summarise_points(const T* __restrict__ rows, const i64* __restrict__ ends, i64 n, i64 d, i64 top, bool root,
+                 double* per_row, u64* least) {
+    constexpr int ROWS = sizeof(Point<T, D>) <= 32 ? 4 : 2;
+    __shared__ Point<T, D> staged[STAGED_POINTS];
+    const i64 first = top + i64(blockIdx.x) * POINT_THREADS * ROWS + threadIdx.x;
+    Walk<T, ROWS, 1> walk{ends, per_row, EXTREMES ? least : nullptr, n, first, POINT_THREADS, root};
+    walk.start();
+    Point<T, D> mine[ROWS];
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) mine[i] = load_point<T, D>(rows, walk.row(i), d);
+
+    for (i64 left = 0; left < n; left += STAGED_POINTS) {
+        const int count = int(lesser<i64>(STAGED_POINTS, n - left));
+        __syncthreads();
+        stage_points(staged, rows, left, count, d);
+        __syncthreads();
+        for (int column = 0; column < count;) {
+            const int stop = int(lesser<i64>(count, walk.end - left));
+            if (root) meet_points<true, EXTREMES>(walk, mine, staged, column, stop);
+            else meet_points<false, EXTREMES>(walk, mine, staged, column, stop);
+            column = stop;
+            if (left + stop == walk.end) walk.close();
+        }
+    }
+    walk.finish();
+}
+
+// Many features: half a warp shares some rows. Each of its threads gathers its own columns of every tile,
+// and they combine only where a cluster ends.
+template <typename T, typename Metric>
+__global__ void __launch_bounds__(TILE_THREADS)
+summarise_tiles(const T* __restrict__ rows, const i64* __restrict__ ends, i64 n, i64 d, i64 top, bool root,
+                double* per_row, u64* least) {
+    constexpr int ROWS = 32 / sizeof(T);
+    typedef Tile<T, ROWS> Distances;
+    __shared__ typename Distances::Staging staging;
+    top += i64(blockIdx.x) * Distances::ROWS;
+    Walk<T, ROWS, TILE_LANES> walk{ends, per_row, least, n, top + Distances::row(0), 1, root};
+    walk.start();
+
+    for (i64 left = 0; left < n; left += Distances::COLUMNS) {
+        Distances tile;
+        tile.template compute<Metric>(staging, rows + top * d, n - top, rows + left * d, n - left, d);
+        const int count = int(lesser<i64>(Distances::COLUMNS, n - left));
+        for (int column = 0; column < count;) {
+            const int stop = int(lesser<i64>(count, walk.end - left));
+#pragma unroll
+            for (int i = 0; i < ROWS; ++i) {
+                T part = 0;
+#pragma unroll
+                for (int j = 0; j < Distances::C; ++j) {
+                    if (tile.column(j) < column || tile.column(j) >= stop) continue;
+                    part = root ? add_root(part, tile.at[i][j]) : part + tile.at[i][j];
+                    walk.meet(i, tile.at[i][j]);
+                }
+                walk.sum[i] += part;
+            }
+            column = stop;
+            if (left + stop == walk.end) walk.close();
+        }
+    }
+    walk.finish();
+}
