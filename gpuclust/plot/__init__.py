@@ -1,1 +1,7 @@
-"""Pictures of clusterings."""
+"""Pictures of clusterings. Matplotlib is imported by the first plot, not with this package."""
+
+from gpuclust.plot.panels import memberships, profiles
+from gpuclust.plot.points import center_paths, clusters, flame_structure
+from gpuclust.plot.scores import best_k, silhouette
+
+__all__ = ["best_k", "center_paths", "clusters", "flame_structure", "memberships", "profiles", "silhouette"]

@@ -1,0 +1,213 @@
+"""What a plot needs to know of rows and a model, whatever holds the rows and whoever made the model."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.base import is_classifier, is_regressor
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpuclust._estimator import Clusterer
+from gpuclust.backends.space import ROW_METRICS, Space
+from gpuclust.inputs.arrays import is_from, place_of, to_host
+from gpuclust.inputs.opening import open_data
+from gpuclust.inputs.tables import read_table
+from gpuclust.plot._groups import Groups, fair_sample
+from gpuclust.plot._style import counted
+
+_MOST_ROWS = 50_000
+_MOST_VALUES = 1 << 23
+_DASK_ROWS = 5_000_000
+"""Of a longer Dask array, not even the labels are gathered: a uniform sample of this size stands for it."""
+_NORMALISED = {"cosine": "unit rows", "correlation": "standardised rows"}
+
+
+def is_model(value: Any) -> bool:
+    """Return whether `value` is an estimator. The type decides, as a Series has its index as attributes."""
+    return hasattr(value if isinstance(value, type) else type(value), "fit")
+
+
+def last_step(model: Any) -> tuple[Any, list[Any]]:
+    """Return the estimator that ends a pipeline, and the transformers before it."""
+    before: list[Any] = []
+    while is_from(model, "sklearn.pipeline", "Pipeline"):
+        before += [step for _, step in model.steps[:-1] if step not in (None, "passthrough")]
+        model = model.steps[-1][1]
+    return model, before
+
+
+def take(array: Any, positions: np.ndarray) -> np.ndarray:
+    """Return some rows of a host, device or Dask array, on the host."""
+    if place_of(array) != "device":
+        return to_host(array[positions])
+    from gpuclust.backends.cuda import device
+
+    with array.device:
+        return to_host(array[device.to_device(positions)])
+
+
+class Clustering:
+    """Rows as the clusterer saw them, after any pipeline's transformers, with a fitted model or labels."""
+
+    def __init__(self, X: Any, model: Any, metric: str | None = None) -> None:
+        if is_model(X):
+            raise TypeError(f"X is a {type(X).__name__}. Pass the rows first, and then the model.")
+        self.model: Any = model if is_model(model) else None
+        self._labels = model
+        self._names_out: list[Any] | None = None
+        self.remarks: list[str] = []
+        """What was done to the user's values."""
+        X = self._unwrap(X)
+        self.metric = metric or getattr(self.model, "metric", None) or "euclidean"
+        if self.metric == "precomputed" and issparse(X):
+            raise TypeError("A neighbour graph has no coordinates to draw. Pass the rows' features as X.")
+        self.table = read_table(X)
+        if self.model is not None and self.metric != "precomputed":
+            self._check_features(X)
+        self.n_rows, self.n_features = self.table.values.shape
+        self.remarks += [_NORMALISED[self.metric]] if self.metric in ROW_METRICS else []
+        self._space = Space(np.dtype(float), self.n_features, self.metric)
+        # This checks every value. A foreign model has not loaded Numba, and a picture is not worth the wait.
+        self._data = open_data(
+            self.table,
+            backend="cpu" if self.table.place == "host" else "auto",
+            metric=self.metric if self.metric in ROW_METRICS else "euclidean",
+            fitted=getattr(self.model, "backend_", "numpy") if self.table.place == "host" else None,
+        )
+        self._pool: np.ndarray | None = None
+        if self.table.place == "dask" and self.n_rows > _DASK_ROWS:
+            self._pool = self._data.choose_rows(_DASK_ROWS, np.random.default_rng(0))
+        self.most_rows = int(np.clip(_MOST_VALUES // self.n_features, 500, _MOST_ROWS))
+        """How many rows are worth fetching."""
+
+    @property
+    def name(self) -> str:
+        """The model's class."""
+        return "an array of labels" if self.model is None else type(self.model).__name__
+
+    @property
+    def columns(self) -> list[Any] | None:
+        """The features' names, if they have any."""
+        fitted = None if self.metric == "precomputed" else getattr(self.model, "feature_names_in_", None)
+        return self.table.columns or self._names_out or (None if fitted is None else list(fitted))
+
+    @cached_property
+    def centers(self) -> np.ndarray | None:
+        """The model's centres, among the rows of `rows`."""
+        centers = getattr(self.model, "cluster_centers_", getattr(self.model, "means_", None))
+        return None if centers is None else to_host(centers).astype(float)
+
+    @cached_property
+    def groups(self) -> Groups:
+        """Each row's cluster."""
+        if self.model is None:
+            return self.grouped(self._labels, "labels")
+        if self.is_training:
+            labels = self._stored_labels
+        elif hasattr(self.model, "predict") and self.metric != "precomputed":
+            with _unnamed_features():
+                labels = self._pooled(self.model.predict(self.table.values))
+        else:
+            raise ValueError(
+                f"This {self.name} cannot label new rows, and X, with {counted(self.n_rows, 'row')}, is not "
+                "what it was fitted on. Pass the rows given to fit."
+            )
+        known = getattr(self.model, "n_clusters_", 0) if self.centers is None else len(self.centers)
+        return Groups.numbered(labels, max(known, int(labels.max()) + 1))
+
+    @cached_property
+    def is_training(self) -> bool:
+        """Whether the model's `labels_` describe X: as many rows, and a sample of each cluster agrees."""
+        if len(getattr(self.model, "labels_", ())) != self.n_rows:
+            return False
+        if not hasattr(self.model, "predict") or self.metric == "precomputed":
+            return True
+        probe = fair_sample(self._stored_labels + 1, self.most_rows)
+        return np.array_equal(self._ask("predict", probe), self._stored_labels[probe])
+
+    def grouped(self, labels: Any, what: str) -> Groups:
+        """Return a user's labels, one for each row of X, as groups."""
+        if self._pool is None or len(labels) != self.n_rows:
+            return Groups.named(labels, self._data, what)
+        pooled = self._pooled(labels if place_of(labels) == "dask" else to_host(labels))
+        return Groups.named(pooled, open_data(np.empty((len(pooled), 1), bool), backend="numpy"), what)
+
+    def raw_rows(self, positions: np.ndarray) -> np.ndarray:
+        """Return the rows at positions of `groups`, in the dtype of X."""
+        return take(self.table.values, positions if self._pool is None else self._pool[positions])
+
+    def rows(self, positions: np.ndarray) -> np.ndarray:
+        """Return the rows at positions of `groups` as float64, normalised as the metric asks."""
+        return self._space.rows_to_working(self.raw_rows(positions))
+
+    def memberships(self, positions: np.ndarray) -> Any:
+        """Return those rows' memberships: dense or sparse, with a column for each of `groups` at least."""
+        stored = getattr(self.model, "memberships_", None)
+        if issparse(stored) and self.is_training:
+            return stored[positions]  # type: ignore[index]
+        return self._ask("predict_proba", positions)
+
+    def sampling_note(self, drawn: int) -> str:
+        """Return what a reader should know of how many rows are shown."""
+        note = "" if drawn >= self.n_rows else f"{drawn:,} of {self.n_rows:,} rows drawn"
+        return note if self._pool is None else f"{note}; counts are of {len(self._pool):,}"
+
+    def require(self, attribute: str, plot: str, what: str, suitable: str) -> None:
+        """Raise unless the model has what a plot shows."""
+        if not hasattr(self.model, attribute):
+            raise TypeError(f"plot.{plot} draws {what}, but {self.name} has none. Pass a fitted {suitable}.")
+
+    @cached_property
+    def _stored_labels(self) -> np.ndarray:
+        return self._pooled(self.model.labels_)
+
+    def _pooled(self, per_row: Any) -> np.ndarray:
+        return to_host(per_row) if self._pool is None else take(per_row, self._pool)
+
+    def _ask(self, method: str, positions: np.ndarray) -> Any:
+        with _unnamed_features():
+            return getattr(self.model, method)(self.raw_rows(positions))
+
+    def _unwrap(self, X: Any) -> Any:
+        """Replace pipelines and searches by the clusterer inside, and return the rows that reach it."""
+        while self.model is not None:
+            self.model, transformers = last_step(self.model)
+            check_is_fitted(self.model)
+            for step in transformers:
+                X, names = step.transform(X), getattr(step, "get_feature_names_out", None)
+                known = self._names_out if not hasattr(step, "feature_names_in_") else None
+                self._names_out = None if names is None else list(names(known))
+                self.remarks = [f"after {type(step).__name__}"]
+            if not hasattr(self.model, "best_estimator_"):
+                labelling = hasattr(self.model, "labels_") or hasattr(self.model, "predict")
+                if not labelling or is_classifier(self.model) or is_regressor(self.model):
+                    raise TypeError(f"{self.name} is not a clusterer. Pass one, or an array of labels.")
+                break
+            self.model = self.model.best_estimator_
+        return X
+
+    def _check_features(self, X: Any) -> None:
+        fitted = getattr(self.model, "n_features_in_", None)
+        if fitted not in (None, self.table.values.shape[1]):
+            raise ValueError(
+                f"X has {counted(self.table.values.shape[1], 'feature')}, but {self.name} was fitted on "
+                f"{fitted}. To choose columns, pass all of X and features=. To draw an embedding, call "
+                "plot.clusters(embedding, model.labels_)."
+            )
+        if self.table.columns is not None and hasattr(self.model, "feature_names_in_"):
+            if isinstance(self.model, Clusterer):
+                self.model._read(X, reset=False)
+            else:
+                validate_data(self.model, X, reset=False, skip_check_array=True)
+
+
+@contextmanager
+def _unnamed_features() -> Iterator[None]:
+    """Pass bare arrays to a model that was fitted on a frame. The names have been compared already."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        yield
