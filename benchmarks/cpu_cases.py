@@ -184,10 +184,9 @@ def fuzzy(X, labels, k, m=2.0):
     shares = cdist(start, rows) ** (-2 / (m - 1))
     shares /= shares.sum(axis=0)
     peers = {"scikit-fuzzy": lambda: skfuzzy.cmeans(rows.T, k, m, 0, FUZZY_STEPS, init=shares)}
-    if len(X) * k * d <= 1e8:  # it holds an n × k × d array
-        peers["fuzzy-c-means"] = lambda: fcmeans.FCM(n_clusters=k, m=m, max_iter=FUZZY_STEPS, error=1e-9).fit(
-            rows
-        )
+    package = fcmeans.FCM(n_clusters=k, m=m, max_iter=FUZZY_STEPS)
+    package.error = 0  # which its constructor refuses, and without which it may stop early
+    peers["fuzzy-c-means"] = lambda: package.fit(rows)
 
     def check(model, peers):
         close(model.cluster_centers_, peers["scikit-fuzzy"][0], 0, 1e-3 * rows.std())

@@ -14,9 +14,9 @@ from gpuclust.backends.records import ClusterCosts
 from gpuclust.backends.runs import Run
 from gpuclust.inputs.arrays import to_host
 from gpuclust.inputs.limits import MAX_CLUSTERS
-from gpuclust.inputs.opening import check_cluster_count, deliver, open_data
+from gpuclust.inputs.opening import check_cluster_count, deliver, nearest_labels, open_data
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real
-from gpuclust.inputs.tables import Table, read_table
+from gpuclust.inputs.tables import read_table
 
 METRICS = ("euclidean", "cosine", "correlation")
 
@@ -55,7 +55,9 @@ class CenterClusterer(Clusterer):
         with self._fitting(X) as table:
             check_cluster_count(table, self.n_clusters)
             given = self._given_centers(table.values.shape[1])
-            return self._fit_data(self._open(table, sample_weight, given))
+            return self._fit_data(
+                open_data(table, sample_weight=sample_weight, centers=given, **self._opening(None))
+            )
 
     def predict(self, X: Any) -> Any:
         """Label each row with its nearest centre, the lowest number on a tie.
@@ -70,8 +72,9 @@ class CenterClusterer(Clusterer):
         array of shape (n_samples,)
             int32 labels, where `X` lives: NumPy, CuPy or Dask.
         """
-        data, centers = self._open_fitted(X)
-        return deliver(data, data.labels(centers))
+        return nearest_labels(
+            self._read(X, reset=False), self.cluster_centers_, **self._opening(self.backend_)
+        )
 
     @abstractmethod
     def _fit_data(self, data: Data) -> Self:
@@ -90,25 +93,21 @@ class CenterClusterer(Clusterer):
         """Return the dtype to compute in, if the input's own will not do."""
         return None
 
-    def _open(
-        self, table: Table, sample_weight: Any, centers: np.ndarray | None, fitted: str | None = None
-    ) -> Data:
-        return open_data(
-            table,
-            backend=self.backend,
-            metric=self.metric,
-            sample_weight=sample_weight,
-            n_clusters=self.n_clusters,
-            centers=centers,
-            fitted=fitted,
-            dtype=self._working_dtype(),
-        )
+    def _opening(self, fitted: str | None) -> dict[str, Any]:
+        """Return the options with which this estimator opens rows."""
+        return {
+            "backend": self.backend,
+            "metric": self.metric,
+            "n_clusters": self.n_clusters,
+            "fitted": fitted,
+            "dtype": self._working_dtype(),
+        }
 
     def _open_fitted(self, X: Any, sample_weight: Any = None) -> tuple[Data, np.ndarray]:
         """Return new rows, and the fitted centres as their working values."""
-        table = self._read(X, reset=False)
-        data = self._open(table, sample_weight, self.cluster_centers_, self.backend_)
-        return data, data.space.centers_to_working(self.cluster_centers_)
+        table, centers = self._read(X, reset=False), self.cluster_centers_
+        data = open_data(table, sample_weight=sample_weight, centers=centers, **self._opening(self.backend_))
+        return data, data.space.centers_to_working(centers)
 
     def _given_centers(self, n_features: int) -> np.ndarray | None:
         """Return `init` as checked float64 centres, or None if it names a method."""

@@ -216,7 +216,7 @@ class FuzzyCMeans(CenterClusterer):
         if solution.safe_m:
             warnings.warn(
                 f"With m={self.m_:g}, centres collapsed onto one another, so the memberships say little. "
-                f'Use m="auto", or m={solution.safe_m:.3g}.',
+                f'Use m="auto", or try m={solution.safe_m:.5g}.',
                 ConvergenceWarning,
                 stacklevel=3,
             )

@@ -140,6 +140,21 @@ def test_every_backend_finds_the_first_bad_cell(backend, value, n, d, dtype):
         KMeans(1).fit(X)
 
 
+@pytest.mark.parametrize(("d", "k"), [(2, 1), (2, 5), (64, 80)])
+def test_predict_notices_bad_and_huge_values(backend, d, k):
+    X, _ = blobs(200, d, k, dtype=np.float32)
+    model = KMeans(k, init=X[:k], max_iter=1).fit(X)
+    for row, value in [(0, np.nan), (77, np.inf), (199, -np.inf)]:
+        bad = X.copy()
+        bad[row, 1] = value
+        with pytest.raises(ValueError, match=f"row {row}, column 1"):
+            model.predict(bad)
+    X[5] = 1e25
+    labels = model.predict(X)
+    assert 0 <= labels[5] < k
+    assert np.array_equal(np.delete(labels, 5), np.delete(model.labels_, 5))
+
+
 @pytest.mark.parametrize(("metric", "value"), [("cosine", 0), ("correlation", 0.1)])
 def test_a_row_without_direction_or_shape_is_named(backend, metric, value):
     X = PIXELS.astype(np.float32)

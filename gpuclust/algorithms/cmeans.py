@@ -18,7 +18,7 @@ COLLAPSED = 0.25
 """The closest two centres have collapsed when nearer than this share of the closest two k-means centres."""
 LEAST_AUTO_M = 1.01
 REFERENCE_STEPS = 12
-"""Lloyd steps that turn a start into k-means centres good enough to measure that gap by."""
+"""Lloyd steps that turn a start into k-means centres good enough to choose m by. A warning needs fewer."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,11 @@ class FuzzySolution:
     m: float
     collapsed: bool
     safe_m: float | None = None
-    """Where a given m collapsed the centres, one that does not."""
+    """Where a given m collapsed the centres, one to try."""
+
+
+def _lower(m: float) -> float:
+    return round(1 + 0.6 * (m - 1), 6)
 
 
 def closest_gap(centers: np.ndarray) -> float:
@@ -67,7 +71,7 @@ def solve_cmeans(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds, tick: Tick =
 
     def lower_until_apart(rows: Data, starts: np.ndarray, m: float, stopping: Stopping) -> FuzzySolution:
         while True:
-            lower = round(1 + 0.6 * (m - 1), 6)
+            lower = _lower(m)
             last = lower < LEAST_AUTO_M
             # From k-means centres, a collapse can be seen coming and need not be run to its slow end.
             solution = _best_start(rows, starts, least_gaps, m, stopping, tick, hard is starts and not last)
@@ -81,7 +85,10 @@ def solve_cmeans(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds, tick: Tick =
         return lower_until_apart(data, starts, m, stopping)
     solution = _best_start(data, starts, least_gaps, plan.m, stopping, tick, give_up=False)
     if solution.collapsed and plan.advise:
-        solution.safe_m = lower_until_apart(sample, hard, min(2.0, 1 + 0.6 * (plan.m - 1)), trial).m
+        solution.safe_m = min(2.0, _lower(plan.m))
+        # A run of a fixed length should not take several times as long for the sake of its warning.
+        if plan.tol:
+            solution.safe_m = lower_until_apart(sample, hard, solution.safe_m, trial).m
     return solution
 
 
@@ -101,7 +108,7 @@ def _starts(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds) -> tuple[Data, np
         starts = starting_centers(
             data if plan.init == "random" else sample, k, plan.init, range(plan.n_init), seeds
         )
-    stopping = Stopping(REFERENCE_STEPS, 0.0)
+    stopping = Stopping(REFERENCE_STEPS // (1 if plan.m is None else 3), 0.0)
     return sample, starts, np.stack([lloyd(sample, start[None], stopping).centers[0] for start in starts])
 
 

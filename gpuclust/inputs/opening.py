@@ -46,6 +46,35 @@ def open_data(
     return data.prepare(Space.covering(extent.low, extent.high, working, metric, weight_unit), weights)
 
 
+def nearest_labels(table: Table, centers: np.ndarray, **options: Any) -> Any:
+    """Return the number of each row's nearest centre. `options` are those of `open_data`."""
+    dtype = working_dtype(table.values.dtype)
+    if (
+        table.place == "host"
+        and options["metric"] == "euclidean"
+        and not options["dtype"]
+        and dtype == centers.dtype
+    ):
+        space = Space.covering(
+            centers.min(axis=0).astype(float), centers.max(axis=0).astype(float), dtype, "euclidean"
+        )
+        data = _place(
+            table,
+            options["backend"],
+            len(table.values),
+            table.values.size * len(centers),
+            False,
+            options["fitted"],
+        )
+        if (
+            space.keeps_values
+            and (labels := data.labels_unscanned(space, space.centers_to_working(centers))) is not None
+        ):
+            return labels
+    data = open_data(table, centers=centers, **options)
+    return deliver(data, data.labels(data.space.centers_to_working(centers)))
+
+
 def open_pair(
     X: Any, Y: Any, *, backend: str, metric: str, y_name: str = "Y", fitted: str | None = None
 ) -> tuple[Data, Data]:

@@ -17,7 +17,7 @@ from gpuclust.backends.numpy.centers import NumpyCenters
 from gpuclust.backends.numpy.rows import read_only
 from gpuclust.backends.records import CenterSums, ClusterCosts, FuzzySums, SwapCosts
 from gpuclust.backends.runs import Run, Stopping
-from gpuclust.backends.space import Distance
+from gpuclust.backends.space import Distance, Space
 from gpuclust.backends.threads import fold, for_each, split_rows
 
 # Work is counted in vector operations, of which a core does about one a cycle.
@@ -54,6 +54,11 @@ class NumbaCenters(NumbaLabelling, NumpyCenters):
             self.center_ranges(len(centers)),
         )
         return labels
+
+    def labels_unscanned(self, space: Space, centers: np.ndarray) -> np.ndarray | None:
+        # A NaN, an infinity or an overflow leaves its row with no nearest centre.
+        labels = self.prepare(space).labels(centers)
+        return labels if labels.min() >= 0 else None
 
     def assign(self, centers: np.ndarray) -> tuple[np.ndarray, ClusterCosts]:
         labels = np.empty(self.n_rows, np.int32)

@@ -34,7 +34,8 @@ def own_squares(block: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> n
 
 
 def _middle(rows: np.ndarray) -> np.ndarray:
-    return rows[:: 1 + len(rows) // 64].mean(axis=0, dtype=np.float64).astype(rows.dtype)
+    with np.errstate(all="ignore"):  # unscanned rows may not be finite, and are then all close calls
+        return rows[:: 1 + len(rows) // 64].mean(axis=0, dtype=np.float64).astype(rows.dtype)
 
 
 class NumbaLabelling(NumbaRows):

@@ -28,7 +28,7 @@ from gpuclust.backends.numba.tiles import distances_to_four, fill_tile
 @inlined
 def _two_nearest(tile: np.ndarray, centers: np.ndarray) -> Any:
     best = second = splat(tile, np.inf)
-    label = splat(tile, 0)
+    label = splat(tile, -1)
     for first in range(0, len(centers), 4):
         four = distances_to_four(tile, 0, centers, first, False)
         for j in range(4):
@@ -49,7 +49,10 @@ def nearest_centers(
     seconds: np.ndarray,
     tile: np.ndarray,
 ) -> None:
-    """Write labels and, into those of the arrays that are not empty, the two least squared distances."""
+    """Write labels and, into those of the arrays that are not empty, the two least squared distances.
+
+    A row at no finite distance from any centre gets the label -1.
+    """
     for first in range(0, len(rows), lanes(rows)):
         count = len(rows) - first
         fill_tile(rows, first, tile, 0)

@@ -35,13 +35,18 @@ def sum_by_label(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray | Non
     return Screen(rows, weights).sum_by_label(labels[None], k)[0, :, :-1]
 
 
-def fuzzy_shares(squares: np.ndarray, m: float) -> np.ndarray:
-    """Return (k, n) memberships from squared distances. The ratios are at most 1, so none overflows."""
-    ratios = np.divide(squares.min(axis=0), squares, out=np.ones_like(squares), where=squares > 0)
-    if m != 2:
-        ratios **= 1 / (m - 1)
-    ratios /= ratios.sum(axis=0)
-    return ratios
+def nearness(squares: np.ndarray) -> np.ndarray:
+    """Overwrite (k, n) squared distances with (least of the column) / (this one), and return the least.
+
+    The ratios are at most 1, so no power of them overflows. For a row on centres they are 1 there, else 0.
+    """
+    nearest = squares.min(axis=0)
+    on_center = np.flatnonzero(nearest == 0)
+    hits = squares[:, on_center] == 0
+    squares[:, on_center] = 1
+    np.divide(nearest, squares, out=squares)
+    squares[:, on_center] = hits
+    return nearest
 
 
 class NumpyCenters(HostRows, CenterPrimitives):
@@ -178,14 +183,20 @@ class NumpyCenters(HostRows, CenterPrimitives):
             screen = self.screen(rows)
             sums = FuzzySums(np.empty(batch.shape[:2]), np.empty(batch.shape), np.empty(len(batch)))
             for start, centers in enumerate(batch):
-                squares = squared_distances(centers, screen.rows)
-                pull = fuzzy_shares(squares, m) ** m
-                pulled = pull @ screen.weighted
+                ratios = squared_distances(centers, screen.rows)
+                nearest = nearness(ratios)
+                # With s = ratios^(1 / (m − 1)) and S = Σ s: u = s / S, and u^m = s × ratios / S^m.
+                shares = ratios if m == 2 else ratios ** (1 / (m - 1))
+                summed = shares.sum(axis=0)
+                factor = summed**-m
+                ratios *= shares
+                ratios *= factor
+                pulled = ratios @ screen.weighted
                 sums.weight[start], sums.total[start] = pulled[:, -1], pulled[:, :-1]
-                sums.objective[start] = np.einsum("ki,ki->i", pull, squares) @ screen.weighted[:, -1]
+                sums.objective[start] = (nearest * summed * factor) @ screen.weighted[:, -1]
             return sums
 
-        return self.reduce(work, self.center_ranges(batch.shape[1]))
+        return self.reduce(work, self.center_ranges(2 * batch.shape[1]))
 
     def memberships(self, centers: np.ndarray, m: float) -> np.ndarray:
         out = host_result(
@@ -200,7 +211,11 @@ class NumpyCenters(HostRows, CenterPrimitives):
 
     def fill_memberships(self, rows: slice, centers: np.ndarray, m: float, out: np.ndarray) -> None:
         """Write a range's memberships."""
-        out[:] = fuzzy_shares(squared_distances(centers, self.block(rows)), m).T
+        shares = squared_distances(centers, self.block(rows))
+        nearness(shares)
+        if m != 2:
+            shares **= 1 / (m - 1)
+        np.divide(shares, shares.sum(axis=0), out=out.T)
 
     def distances(self, other: Self, kind: Distance, unit: float) -> np.ndarray:
         out = host_result((self.n_rows, other.n_rows), self.space.dtype, "The distances", DISTANCES_WAY_OUT)

@@ -19,20 +19,27 @@ def paired_squares(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return squared_norms(left - right)
 
 
+def _lifted(rows: np.ndarray, middle: np.ndarray) -> np.ndarray:
+    """Return float64 rows about `middle`, each followed by 1 and its squared length."""
+    lifted = np.empty((len(rows), len(middle) + 2))
+    lifted[:, -2], lifted[:, -1] = 1, squared_norms(np.subtract(rows, middle, out=lifted[:, :-2]))
+    return lifted
+
+
 def squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Return all squared distances in float64, at least as accurate as differences in the rows' dtype."""
     n_features = left.shape[1]
     if n_features <= DIRECT_FEATURES or min(len(left), len(right)) <= 4:
         return cdist(left, right, "sqeuclidean")
     middle = left.mean(axis=0, dtype=np.float64)
-    near_left, near_right = left - middle, right - middle
-    norms = squared_norms(near_left)[:, None] + squared_norms(near_right)
-    near_left *= -2
+    near_left, near_right = _lifted(left, middle), _lifted(right, middle)
+    left_norms, right_norms = near_left[:, -1].copy(), near_right[:, -1]
+    near_left[:, :-2] *= -2
+    near_left[:, -2], near_left[:, -1] = left_norms, 1
     squares = near_left @ near_right.T
-    squares += norms
-    # Cancellation costs log2(norms / squares) bits; float32 rows have 29 of them to spare.
-    norms *= 2.0**-24 if left.dtype == np.float32 else 2.0**-4
-    doubtful = np.flatnonzero(squares <= norms)
+    # Cancellation costs log2(norms / squares) bits; float32 rows have 29 of them to spare. Where that
+    # matters, the two rows are close and so have like norms: one of them can stand for both.
+    doubtful = np.flatnonzero(squares <= right_norms * (2.0**-23 if left.dtype == np.float32 else 2.0**-3))
     if len(doubtful) > squares.size // 4:
         return cdist(left, right, "sqeuclidean")
     step = max(1, (1 << 17) // n_features)

@@ -56,13 +56,10 @@ class Screen:
         numbers = np.arange(k, dtype=np.min_scalar_type(k))
         labels = np.einsum("k,ski->si", numbers, contenders).astype(np.intp)
         if np.count_nonzero(contenders) > labels.size:
-            start, row = (contenders.sum(axis=1, dtype=numbers.dtype) > 1).nonzero()
-            close, center = contenders[start, :, row].nonzero()
-            squares = np.full((len(row), k), np.inf)
-            squares[close, center] = self._recheck(
-                batch.reshape(-1, d), start[close] * k + center, row[close]
-            )
-            labels[start, row] = squares.argmin(axis=1)
+            close = contenders.sum(axis=1, dtype=numbers.dtype) > 1
+            for start in close.any(axis=1).nonzero()[0]:
+                rows = close[start].nonzero()[0]
+                labels[start, rows] = self._settle(batch[start], rows, contenders[start])
         return labels
 
     def rough_squares(self, points: np.ndarray) -> np.ndarray:
@@ -96,6 +93,15 @@ class Screen:
         factors[:, -1] = lengths = squared_norms(centred)
         np.multiply(centred, -2, out=factors[:, :-1])
         return factors @ lifted, self.error * (norms + lengths.max())
+
+    def _settle(self, centers: np.ndarray, rows: np.ndarray, contenders: np.ndarray) -> np.ndarray:
+        """Return the nearest centre of each of some rows, which is one of its (k, n) `contenders`."""
+        center, row = contenders[:, rows].nonzero()
+        if 8 * len(row) >= len(rows) * len(centers):
+            return cdist(self.rows[rows], centers, "sqeuclidean").argmin(axis=1)
+        squares = np.full((len(rows), len(centers)), np.inf)
+        squares[row, center] = self._recheck(centers, center, rows[row])
+        return squares.argmin(axis=1)
 
     def _recheck(self, points: np.ndarray, point: np.ndarray, row: np.ndarray) -> np.ndarray:
         squares, step = np.empty(len(row)), 1 + (1 << 17) // points.shape[1]

@@ -9,7 +9,7 @@ from gpuclust.backends.memory import require_host_memory
 from gpuclust.backends.protocol.rows import PerRow, Rows
 from gpuclust.backends.records import CenterSums, ClusterCosts, DrawnRows, FarRows, FuzzySums, SwapCosts
 from gpuclust.backends.runs import Run, Stopping
-from gpuclust.backends.space import Distance
+from gpuclust.backends.space import Distance, Space
 
 MEMBERSHIPS_WAY_OUT = "Fit with keep_memberships=False, and call predict_proba on blocks of rows."
 DISTANCES_WAY_OUT = "Pass the rows in blocks, or use metrics.nearest_neighbors."
@@ -77,6 +77,13 @@ class CenterPrimitives(Rows):
     def labels(self, centers: np.ndarray) -> PerRow:
         """Return the labels of `assign` alone."""
         return self.assign(centers)[0]
+
+    def labels_unscanned(self, space: Space, centers: np.ndarray) -> PerRow | None:
+        """Return the labels of rows that have not been scanned, or None if they need the scan after all.
+
+        `space` suits the centres and keeps values as they are. This saves one of two passes over the rows.
+        """
+        return None
 
     def cluster_costs(self, batch: np.ndarray) -> ClusterCosts:
         """Assign the rows, and sum their squared distances by cluster."""
