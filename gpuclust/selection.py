@@ -64,9 +64,9 @@ class BestK(Clusterer):
         The values to try, all of them. By default a block search covers 2 to ``max(15, sqrt(n / 2))``.
     index : str, default="vote"
         What decides: a name in `gpuclust.metrics.INDICES`, or "vote", the sum of Davies-Bouldin, silhouette
-        and Calinski-Harabasz, each rescaled to [0, 1] over the k tried, plus a third of that sum's drop at
-        the next k. "davies_bouldin" uses the RMS scatter. Above 10,000 rows the vote's silhouette is of a
-        fixed sample, unless you name an index that compares all pairs of rows.
+        and Calinski-Harabasz, each rescaled to [0, 1] over the k tried, plus a third of that sum's lead over
+        every greater k. "davies_bouldin" uses the RMS scatter. Above 10,000 rows the vote's silhouette is of
+        a fixed sample, unless you name an index that compares all pairs of rows.
     indices : list of str, optional
         More indices to record.
     max_samples : int, "auto" or None, default="auto"

@@ -82,6 +82,17 @@ def test_the_block_search_passes_a_local_optimum():
     assert {47, 48, 50, 51} < set(tried)
 
 
+def test_the_vote_is_the_rescaled_sum_and_a_third_of_its_lead():
+    scores = {
+        "k": np.array([2, 3, 4, 5, 6, 8]),
+        "davies_bouldin": np.array([0.5, 0.5, np.nan, 0.5, 1.5, 1.5]),
+        "silhouette": np.array([0.8, 0.7, np.nan, 0.8, 0.3, 0.3]),
+        "calinski_harabasz": np.array([200, 190, np.nan, 185, 130, 100]),
+    }
+    assert_close(np.delete(search.vote(scores), 2), [3 + 0.05, 2.7, 2.85 + 0.85, 0.3 + 0.05, 0], atol=1e-12)
+    assert search.pick(scores, "vote") == 5
+
+
 @pytest.mark.parametrize("peak", [2, 16, 37, 100, 333, 700])
 def test_the_block_search_finds_any_peak_in_few_steps(peak):
     tried = []

@@ -8,13 +8,15 @@ import numpy as np
 from gpuclust.algorithms.indices import INDICES
 
 VOTERS = ("davies_bouldin", "silhouette", "calinski_harabasz")
-DROP_SHARE = 1 / 3
+LEAD_SHARE = 1 / 3
 ALWAYS_TRIED = 15
 """A block search tries every k up to this."""
 WIDENING = 1.25
 """Beyond that, each block ends at this multiple of its start."""
 PEAKS = 2
 """How many peaks of the deciding score are looked into."""
+LEAST_HEIGHT = 0.4
+"""A peak lower than this share of the way from the worst score to the best is not."""
 NEIGHBOURS = 2
 """Every k this near to the best is tried."""
 
@@ -50,14 +52,15 @@ def bend(ks: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def vote(scores: Scores) -> np.ndarray:
-    """Return the sum of the rescaled voters, plus a share of what that sum loses at the next k.
+    """Return the sum of the rescaled voters, plus a share of its lead over every greater k.
 
     Unions of well-separated clusters score almost as well as the clusters themselves, most of all when some
     are small. What marks the true k is that one more has to cut a cluster in two.
     """
     total = np.sum([rescaled(merit(scores, voter)) for voter in VOTERS], axis=0)
     defined = np.flatnonzero(~np.isnan(total))
-    total[defined[:-1]] -= DROP_SHARE * np.diff(total[defined]) / np.diff(scores["k"][defined])
+    best_from_here = np.maximum.accumulate(total[defined][::-1])[::-1]
+    total[defined[:-1]] -= LEAD_SHARE * np.diff(best_from_here) / np.diff(scores["k"][defined])
     return total
 
 
@@ -96,7 +99,9 @@ def _next_round(scores: Scores, decider: str) -> list[int]:
     ks = scores["k"]
     merits = np.nan_to_num(merit(scores, decider), nan=-np.inf)
     beside = np.pad(merits, 1, constant_values=-np.inf)
-    peaks = np.flatnonzero((merits > beside[:-2]) & (merits >= beside[2:]))
+    peaks = np.flatnonzero(
+        (merits > beside[:-2]) & (merits >= beside[2:]) & (rescaled(merits) >= LEAST_HEIGHT)
+    )
     promising = ks[peaks[np.argsort(-merits[peaks], kind="stable")[:PEAKS]]]
     if decider == "vote":
         # A sharp peak inside a block may show at the block's ends to only one of the voters.

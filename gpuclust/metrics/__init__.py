@@ -24,6 +24,7 @@ from gpuclust.metrics.fuzzy import (
     partition_entropy,
     xie_beni_score,
 )
+from gpuclust.metrics.neighbors import nearest_neighbors
 from gpuclust.metrics.pairs import cop_score, cs_score, dunn_score, silhouette_samples, silhouette_score
 from gpuclust.metrics.pairwise import pairwise_distances
 
@@ -38,6 +39,7 @@ __all__ = [
     "fuzzy_silhouette_score",
     "i_score",
     "modified_partition_coefficient",
+    "nearest_neighbors",
     "pairwise_distances",
     "partition_coefficient",
     "partition_entropy",
