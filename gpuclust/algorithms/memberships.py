@@ -1,0 +1,143 @@
+"""FLAME's third and fourth steps: sparse memberships within a tolerance, and the labels they give."""
+
+import numpy as np
+from scipy.sparse import csc_array, csr_array, hstack
+
+from gpuclust._progress import Tick
+from gpuclust.algorithms.neighborhoods import Graph, Landscape, neighbor_weights, over_rows
+from gpuclust.backends.memory import require_host_memory
+from gpuclust.backends.protocol.graph import BLOCK_COLUMNS, Flow, Walk
+from gpuclust.backends.threads import for_each
+
+_PEAK_BYTES = 48
+"""Bytes an entry while the result is put together."""
+_WAY_OUT = 'Pass n_clusters="auto" or a smaller number, or raise tol.'
+
+
+def solve_memberships(
+    graph: Graph,
+    landscape: Landscape,
+    cluster: np.ndarray,
+    position: np.ndarray,
+    *,
+    by_distance: bool,
+    tol: float,
+    flow: type[Flow],
+    tick: Tick,
+) -> csr_array:
+    """Return the distinct rows' memberships, given each supporting object's `cluster` and `position` in space."""
+    n_rows, n_clusters, count = len(graph.rows), int(cluster.max()) + 1, landscape.count
+    home = cluster.astype(np.int32)[landscape.basin]
+    home[landscape.outliers] = n_clusters
+    starts = np.arange(n_rows + 1, dtype=np.int32)
+    guess = csr_array((np.ones(n_rows), home, starts), shape=(n_rows, n_clusters + 1))
+    if home.min() == home.max():
+        return guess
+
+    # The solvers work on stretches of rows and blocks of columns, so both are put in spatial order.
+    rows = np.sort(position[landscape.basin].astype(np.int64) << 32 | starts[:-1]).astype(np.int32)
+    columns = np.argsort(np.bincount(cluster, position) / np.bincount(cluster), kind="stable").astype(
+        np.int32
+    )
+    if len(landscape.outliers):
+        columns = np.append(columns, np.int32(n_clusters))
+    new_row, new_column = _inverse(rows), _inverse(columns)
+    neighbors = np.empty((n_rows, count), np.int32)
+
+    def renumber(part: slice) -> None:
+        new_row.take(graph.neighbors.take(rows[part], axis=0)[:, :count], out=neighbors[part], mode="clip")
+
+    over_rows(renumber, neighbors)
+    fixed = new_row[np.concatenate([landscape.supports, landscape.outliers])]
+    neighbors[fixed] = fixed[:, None]
+    weights = neighbor_weights(graph.distances[rows if by_distance else slice(1), :count], by_distance)
+    solver = flow(Walk(neighbors, weights, new_column[home[rows]], len(columns)))
+
+    # Half of tol goes to the solver. The rest covers dropping small entries and restoring the rows' sums.
+    error, floor = tol / 2, tol / min(4 * len(columns), 64)
+    while True:
+        change = _all_corrections(solver, error, floor, tick)
+        change.indices = rows[change.indices]
+        by_row = csr_array(csc_array((change.data, change.indices, change.indptr), shape=change.shape))
+        del change
+        by_row = csr_array((by_row.data, columns[by_row.indices], by_row.indptr), shape=guess.shape)
+        memberships = _summing_to_one(by_row + guess, tol - error)
+        if memberships is not None:
+            return memberships
+        error, floor = error / 8, floor / 8
+
+
+def _inverse(order: np.ndarray) -> np.ndarray:
+    inverse = np.empty_like(order)
+    inverse[order] = np.arange(len(order), dtype=order.dtype)
+    return inverse
+
+
+def _all_corrections(solver: Flow, error: float, floor: float, tick: Tick) -> csc_array:
+    """Solve every column. The first block goes ahead, to show whether the result can fit."""
+    n_columns, first = solver.walk.n_columns, BLOCK_COLUMNS
+    starts = [0, *range(first, n_columns, solver.batch_columns), n_columns]
+    pieces: dict[int, csc_array] = {}
+
+    def solve(number: int) -> None:
+        columns = range(starts[number], starts[number + 1])
+        pieces[number] = solver.corrections(columns, error, floor)
+        tick(len(columns))
+
+    done = 0
+    while done < len(starts) - 1:
+        batches = range(done, min(max(1, 8 * done), len(starts) - 1))
+        for batch in [batches] if solver.threaded else [[number] for number in batches]:
+            for_each(solve, batch)
+        done = batches.stop
+        # Columns with many rows of their own have many entries, so the share solved is taken both ways.
+        share = max(starts[done] / n_columns, float(np.mean(solver.walk.home < starts[done])))
+        entries = sum(piece.nnz for piece in pieces.values()) / share
+        require_host_memory(f"The memberships of {n_columns:,} clusters", _PEAK_BYTES * entries, _WAY_OUT)
+    return hstack([pieces.pop(number) for number in range(done)], format="csc")
+
+
+def _summing_to_one(memberships: csr_array, slack: float) -> csr_array | None:
+    """Make each row sum to 1, or return None if that would move an entry by more than `slack`."""
+    np.maximum(memberships.data, 0, out=memberships.data)
+    memberships.eliminate_zeros()
+    sizes, starts = np.diff(memberships.indptr), memberships.indptr[:-1]
+    if not sizes.all():
+        return None
+    # Shares go by an entry's size, up to a cap: even for all but the tiny ones, which stay positive.
+    shares = np.minimum(memberships.data, 8 * slack)
+    step = (1 - np.add.reduceat(memberships.data, starts)) / np.add.reduceat(shares, starts)
+    if np.abs(step).max() > 1 / 8:
+        return None
+    shares *= np.repeat(step, sizes)
+    memberships.data += shares
+    np.minimum(memberships.data, 1, out=memberships.data)
+    memberships.sort_indices()
+    return memberships
+
+
+def largest_membership(memberships: csr_array) -> np.ndarray:
+    """Return each row's column of largest membership, the first on a tie, with −1 for the last column."""
+    starts, sizes = memberships.indptr[:-1], np.diff(memberships.indptr)
+    is_top = memberships.data == np.repeat(np.maximum.reduceat(memberships.data, starts), sizes)
+    last = memberships.shape[1] - 1
+    labels = np.minimum.reduceat(np.where(is_top, memberships.indices, last), starts).astype(np.int32)
+    labels[labels == last] = -1
+    return labels
+
+
+def place(
+    distances: np.ndarray, neighbors: np.ndarray, memberships: csr_array, by_distance: bool, resolution: float
+) -> csr_array:
+    """Return the weighted mean of the neighbours' memberships. A copy of a fitted row gets that row's."""
+    n_rows, count = neighbors.shape
+    is_copy = distances[:, :1] <= resolution
+    weights = neighbor_weights(np.where(is_copy, 1, distances), by_distance)
+    weights = np.where(is_copy, np.arange(count) == 0, weights)
+    starts = np.arange(n_rows + 1) * count
+    mixture = csr_array((weights.ravel(), neighbors.ravel(), starts), shape=(n_rows, memberships.shape[0]))
+    entries = np.diff(memberships.indptr)[neighbors].sum(axis=1).clip(max=memberships.shape[1]).sum()
+    require_host_memory("The memberships of these rows", 16.0 * entries, "Pass the rows in blocks.")
+    placed = mixture @ memberships
+    placed.sort_indices()
+    return placed

@@ -1,0 +1,334 @@
+"""The FLAME estimator."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpuclust._estimator import Clusterer, members_above
+from gpuclust._progress import progress
+from gpuclust.algorithms.flame import FlamePlan, FlameSolution, solve_flame
+from gpuclust.algorithms.memberships import largest_membership, place
+from gpuclust.algorithms.merging import Landscape, Links, Terrain, find_links
+from gpuclust.algorithms.neighborhoods import Graph, build_graph
+from gpuclust.backends.switch import choose_backend, data_class
+from gpuclust.inputs.arrays import place_of
+from gpuclust.inputs.geometry import GivenGeometry, RowGeometry, read_distances
+from gpuclust.inputs.opening import check_cluster_count, open_data, open_pair, refuse_partitioned
+from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, is_auto
+from gpuclust.inputs.tables import Table
+from gpuclust.metrics.neighbors import usable_neighbors
+
+METRICS = ("euclidean", "cosine", "correlation", "manhattan", "precomputed")
+_LEAST_TOL = 1e-12
+
+
+class FLAME(Clusterer):
+    """FLAME: fuzzy clustering by local approximation of memberships, for clusters of any shape.
+
+    Rows that are denser than all their neighbours support clusters. Every other row takes the weighted mean
+    of its neighbours' memberships. Clusters that no valley in the density separates are merged.
+
+    Parameters
+    ----------
+    n_clusters : int, "auto" or None, default="auto"
+        An integer merges down to that many clusters, and "auto" chooses the number. None is the published
+        algorithm, with one cluster for each supporting object.
+    n_neighbors : int, default=10
+        The neighbours that give a row its density and its memberships.
+    outlier_threshold : float or None, default=-2.0
+        A row is an outlier if it is less dense than all its neighbours, and than the mean density plus this
+        many standard deviations. None marks no outliers.
+    metric : {"euclidean", "cosine", "correlation", "manhattan", "precomputed"}, default="euclidean"
+        With "precomputed", `X` is a square matrix of distances, or a sparse graph that stores at least
+        `n_neighbors` of them in each row.
+    weights : {"rank", "distance"}, default="rank"
+        Neighbours count as K, K − 1, ..., 1, or as 1 / distance.
+    tol : float, default=1e-3
+        Each membership ends within this of the exact solution. From 1e-12 to 0.5.
+    backend : {"auto", "cuda", "cpu", "numba", "numpy"}, default="auto"
+        Where to compute.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    labels_ : array of shape (n_samples,)
+        Each row's cluster of largest membership, or −1 for the outlier group. CuPy if `X` was on a GPU.
+    memberships_ : scipy.sparse.csr_array of shape (n_samples, n_clusters_ + 1)
+        Rows sum to 1. The last column is the outlier group.
+    n_clusters_ : int
+        The number of clusters, which are numbered in the order of their first supporting objects.
+    support_indices_ : ndarray
+        The positions of the supporting objects, ascending. Of identical rows, the first stands for all.
+    outlier_indices_ : ndarray
+        The positions of the outliers and their copies. Rows near them can join the outlier group too.
+    density_ : array of shape (n_samples,)
+        A row's number of copies over its mean distance to its neighbours. CuPy if `X` was on a GPU.
+    n_neighbors_ : int
+        The neighbours used: fewer than asked if there are too few rows, or too few supporting objects.
+    backend_ : str
+        The back end that did the fit.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of str
+        The column names seen in `fit`, if there were any.
+
+    References
+    ----------
+    L. Fu and E. Medico, "FLAME, a novel fuzzy clustering method for the analysis of DNA microarray data",
+    BMC Bioinformatics, 2007.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from gpuclust import FLAME
+    >>> X, _ = make_moons(1000, noise=0.05, random_state=0)
+    >>> FLAME().fit(X).n_clusters_
+    2
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | str | None = "auto",
+        *,
+        n_neighbors: int = 10,
+        outlier_threshold: float | None = -2.0,
+        metric: str = "euclidean",
+        weights: str = "rank",
+        tol: float = 1e-3,
+        backend: str = "auto",
+        verbose: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.n_neighbors = n_neighbors
+        self.outlier_threshold = outlier_threshold
+        self.metric = metric
+        self.weights = weights
+        self.tol = tol
+        self.backend = backend
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Cluster the rows of `X`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            An array, frame or device array; or distances, for ``metric="precomputed"``.
+        y : ignored
+            Present for pipelines.
+
+        Returns
+        -------
+        FLAME
+            This estimator, fitted. It keeps a copy of the rows, for `predict`.
+        """
+        n_clusters = self._check_parameters()
+        refuse_partitioned(X, "FLAME")
+        with self._fitting(X) as table:
+            check_cluster_count(table, n_clusters if isinstance(n_clusters, int) else 1)
+            count = usable_neighbors(int(self.n_neighbors), table, own=True, stacklevel=3)
+            geometry = self._open(table, count)
+            graph = build_graph(geometry, count)
+            plan = FlamePlan(
+                None if self.outlier_threshold is None else float(self.outlier_threshold),
+                self.weights == "distance",
+                float(self.tol),
+                geometry.power,
+                self.n_features_in_,
+            )
+            link = partial(find_links, graph, geometry=geometry)
+            solution = self._solve(graph, n_clusters, plan, link, self.backend_)
+            self._store(graph, plan, solution, geometry.unit, table.place == "device")
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """Return each row's cluster of largest membership.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the features seen in `fit`; or their distances to the fitted rows.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            Labels, with −1 for the outlier group, where `X` lives. The fitted rows get `labels_`.
+        """
+        return _deliver(largest_membership(self.predict_proba(X)), place_of(X) == "device")
+
+    def predict_proba(self, X: Any) -> csr_array:
+        """Return each row's memberships: the weighted mean of those of its nearest fitted rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows with the features seen in `fit`; or their distances to the fitted rows.
+
+        Returns
+        -------
+        scipy.sparse.csr_array of shape (n_samples, n_clusters_ + 1)
+            Laid out like `memberships_`. A copy of a fitted row gets that row's memberships.
+        """
+        refuse_partitioned(X, "FLAME")
+        table, graph = self._read(X, reset=False), Graph(**self._graph)
+        if self._metric == "precomputed":
+            given = GivenGeometry(table)
+            given.require_neighbors(self.n_neighbors_, own=False)
+            distances, neighbors = given.search_for(graph.rows, graph.distinct, self.n_neighbors_)
+            resolution = given.resolution
+        else:
+            fitted = Table(self._rows, place_of(self._rows))
+            data, queries = open_pair(
+                fitted, table, backend=self.backend, metric=self._metric, fitted=self.backend_
+            )
+            geometry = RowGeometry(data)
+            distances, neighbors = geometry.search_for(queries, graph.rows, self.n_neighbors_)
+            resolution = geometry.resolution
+        return place(
+            distances, graph.rows[neighbors], self.memberships_, self._plan["by_distance"], resolution
+        )
+
+    def cut(self, n_clusters: int | str | None) -> Any:
+        """Return the labels for another number of clusters, without a new neighbour search.
+
+        Parameters
+        ----------
+        n_clusters : int, "auto" or None
+            As in the constructor.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            The `labels_` that a fit with this `n_clusters` would give. The estimator does not change.
+        """
+        check_is_fitted(self)
+        wanted, graph, links = _check_n_clusters(n_clusters), Graph(**self._graph), Links(**self._links)
+        if isinstance(wanted, int):
+            check_integer("n_clusters", wanted, 1, len(graph.distinct))
+        on_device = place_of(self.labels_) == "device"
+        backend = choose_backend(self.backend, len(graph.distinct), 0, on_device, self.backend_)
+        solution = self._solve(graph, wanted, FlamePlan(**self._plan), lambda *_: links, backend)
+        return _deliver(largest_membership(solution.memberships)[graph.distinct], on_device)
+
+    def members(self, threshold: float = 0.5, names: Any = None) -> list[np.ndarray]:
+        """List the rows that belong to each cluster by more than a threshold.
+
+        Parameters
+        ----------
+        threshold : float, default=0.5
+            Below 0.5, a row can be in several lists.
+        names : array-like of shape (n_samples,), optional
+            Names to return in place of row positions, such as a frame's index.
+
+        Returns
+        -------
+        list of ndarray
+            For each of the `n_clusters_` clusters, its rows, strongest first. The outlier group has no list.
+        """
+        check_is_fitted(self)
+        return members_above(self.memberships_, threshold, names)[:-1]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        given = self.metric == "precomputed"
+        tags.input_tags.pairwise = tags.input_tags.sparse = tags.input_tags.positive_only = given
+        return tags
+
+    def _check_parameters(self) -> int | str | None:
+        check_integer("n_neighbors", self.n_neighbors, 1)
+        if self.outlier_threshold is not None:
+            check_real("outlier_threshold", self.outlier_threshold)
+        check_option("metric", self.metric, METRICS)
+        check_option("weights", self.weights, ("rank", "distance"))
+        check_real("tol", self.tol, _LEAST_TOL, 0.5)
+        check_flag("verbose", self.verbose)
+        return _check_n_clusters(self.n_clusters)
+
+    def _read(self, X: Any, reset: bool) -> Table:
+        if not reset:
+            check_is_fitted(self)
+        if (self.metric if reset else self._metric) != "precomputed" or not issparse(X):
+            return super()._read(X, reset)
+        table = read_distances(X)
+        validate_data(self, table.values, reset=reset, skip_check_array=True)
+        return table
+
+    def _open(self, table: Table, count: int) -> RowGeometry | GivenGeometry:
+        """Choose the back end, and keep what `predict` needs of the input."""
+        self._metric: str = self.metric
+        if self.metric != "precomputed":
+            data = open_data(table, backend=self.backend, metric=self.metric, all_pairs="FLAME")
+            self.backend_: str = data.backend
+            self._rows: Any = table.values.copy()
+            return RowGeometry(data)
+        n_rows, n_columns = table.values.shape
+        given = GivenGeometry(table)
+        if n_rows != n_columns:
+            raise ValueError(f'With metric="precomputed", X must be square; got shape {(n_rows, n_columns)}.')
+        given.require_neighbors(count, own=True)
+        self.backend_, self._rows = choose_backend(self.backend, n_rows, 0, table.place == "device"), None
+        return given
+
+    def _solve(
+        self,
+        graph: Graph,
+        n_clusters: int | str | None,
+        plan: FlamePlan,
+        link: Callable[[Landscape, Terrain], Links],
+        backend: str,
+    ) -> FlameSolution:
+        with progress(self.verbose, "FLAME", unit=" clusters") as tick:
+            solution = solve_flame(graph, n_clusters, plan, link, data_class(backend).flow, tick)
+        found = solution.memberships.shape[1] - 1
+        if isinstance(n_clusters, int) and found < n_clusters:
+            warnings.warn(
+                f"FLAME found only {found} of n_clusters={n_clusters}: at any n_neighbors, the "
+                f"{len(graph.rows):,} distinct rows hold no more supporting objects.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        elif len(graph.rows) == 1 < len(graph.distinct):
+            warnings.warn("All rows are equal, so they form one cluster.", ConvergenceWarning, stacklevel=3)
+        return solution
+
+    def _store(
+        self, graph: Graph, plan: FlamePlan, solution: FlameSolution, unit: float, on_device: bool
+    ) -> None:
+        landscape, memberships = solution.landscape, solution.memberships
+        self._graph: dict[str, Any] = vars(graph)
+        self._links: dict[str, Any] = vars(solution.links)
+        self._plan: dict[str, Any] = vars(plan)
+        has_copies = len(graph.rows) < len(graph.distinct)
+        self.memberships_: csr_array = memberships[graph.distinct] if has_copies else memberships
+        self.labels_: Any = _deliver(largest_membership(memberships)[graph.distinct], on_device)
+        self.n_clusters_: int = memberships.shape[1] - 1
+        self.n_neighbors_: int = landscape.count
+        self.support_indices_ = graph.rows[landscape.supports]
+        is_outlier = np.zeros(len(graph.rows), bool)
+        is_outlier[landscape.outliers] = True
+        self.outlier_indices_ = np.flatnonzero(is_outlier[graph.distinct])
+        self.density_ = _deliver((landscape.density / unit)[graph.distinct], on_device)
+
+
+def _check_n_clusters(value: Any) -> int | str | None:
+    if value is None or is_auto(value):
+        return value
+    if isinstance(value, str):
+        check_option("n_clusters", value, ("auto",), "None or an integer")
+    return check_integer("n_clusters", value, 1)
+
+
+def _deliver(per_row: np.ndarray, on_device: bool) -> Any:
+    if not on_device:
+        return per_row
+    from gpuclust.backends.cuda import device
+
+    return device.to_device(per_row)

@@ -1,0 +1,148 @@
+"""FLAME's sources of neighbours: rows on a back end, a matrix of distances, or a sparse neighbour graph."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from gpuclust.backends.numpy.graph import least_in_columns, least_of_lists
+from gpuclust.backends.protocol import Data
+from gpuclust.backends.space import ROW_METRICS
+from gpuclust.backends.threads import for_each, split_rows
+from gpuclust.inputs.arrays import to_host
+from gpuclust.inputs.tables import Table, read_table
+
+Found = tuple[np.ndarray, np.ndarray]
+"""Distances and int32 positions, on the host."""
+
+
+class RowGeometry:
+    """Distances between rows. Times `unit` they are in the user's units, and to the `power` they are lengths."""
+
+    def __init__(self, data: Data) -> None:
+        self.data, self.n_rows, self.unit = data, data.n_rows, data.space.distance_unit
+        normalised = data.space.metric in ROW_METRICS
+        self.power = 0.5 if normalised else 1.0
+        # Normalising rounds each value, so multiples of one row end a few units in the last place apart.
+        self.resolution = 8 * float(np.finfo(data.space.dtype).eps) ** 2 / self.unit if normalised else 0.0
+
+    def first_copies(self) -> np.ndarray:
+        """Return for each row the first with the same working values."""
+        prints, first_copy = self.data.fingerprints(), np.arange(self.n_rows)
+        ordered = np.sort(prints)
+        if (ordered[1:] != ordered[:-1]).all():
+            return first_copy
+        order = np.argsort(prints)
+        starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+        first_copy[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=self.n_rows))
+        later = np.flatnonzero(first_copy != np.arange(self.n_rows))
+        for part in split_rows(len(later), (1 << 22) // self.data.n_features):
+            rows = later[part]
+            colliding = rows[(self.data.take(rows) != self.data.take(first_copy[rows])).any(axis=1)]
+            first_copy[colliding] = colliding
+        return first_copy
+
+    def search(self, first_copy: np.ndarray, rows: np.ndarray, count: int) -> Found:
+        """Return the nearest neighbours of `rows` among themselves."""
+        return self.search_for(None, rows, count)
+
+    def search_for(self, queries: Data | None, rows: np.ndarray, count: int) -> Found:
+        """Return the nearest neighbours of `queries` among `rows`."""
+        among = self.data if len(rows) == self.n_rows else self.data.subset(rows)
+        distances, neighbors = among.neighbors(count, queries)
+        return to_host(distances), to_host(neighbors)
+
+
+class GivenGeometry:
+    """Distances that the user worked out, from some queries (rows) to the fitted rows (columns)."""
+
+    resolution = 0.0
+    unit = power = 1.0
+
+    def __init__(self, table: Table) -> None:
+        self.matrix = table.values if issparse(table.values) else to_host(table.values)
+        self.n_rows = self.matrix.shape[0]
+        for part in split_rows(self.n_rows, self.n_rows if issparse(self.matrix) else 256):
+            _check_distances(self.matrix[part], part.start, table)
+
+    def first_copies(self) -> np.ndarray:
+        """Return each row itself: copies show only as distances of 0."""
+        return np.arange(self.n_rows)
+
+    def require_neighbors(self, count: int, own: bool) -> None:
+        """Raise if a sparse graph stores too few distances in some row."""
+        if issparse(self.matrix):
+            entries = self.matrix.tocoo()
+            sizes = np.bincount(entries.row[(entries.row != entries.col) | (not own)], minlength=self.n_rows)
+            if sizes.min() < count:
+                raise ValueError(
+                    f"Row {sizes.argmin()} of the sparse graph X has {sizes.min()} neighbours, but n_neighbors="
+                    f"{count}. Lower n_neighbors, or store more neighbours, with those at distance 0."
+                )
+
+    def search(self, first_copy: np.ndarray, rows: np.ndarray, count: int) -> Found:
+        """Return the nearest neighbours of `rows` among themselves."""
+        if not issparse(self.matrix):
+            return self._search_dense(rows, rows, count, own=True)
+        number = np.full(self.n_rows, -1)
+        number[rows] = np.arange(len(rows))
+        entries, number = self.matrix.tocoo(), number[first_copy]
+        owners, items = number[entries.row], number[entries.col]
+        keep = (owners != items) & (owners >= 0) & (items >= 0)
+        # A row whose stored neighbours are all copies lists itself, as near as any two rows are.
+        alone = np.flatnonzero(np.bincount(owners[keep], minlength=len(rows)) == 0)
+        positive = entries.data[entries.data > 0]
+        values = np.append(entries.data[keep], np.full(len(alone), positive.min() if len(positive) else 1.0))
+        return _least_once(np.append(owners[keep], alone), np.append(items[keep], alone), values, count)
+
+    def search_for(self, rows: np.ndarray, distinct: np.ndarray, count: int) -> Found:
+        """Return each query's nearest neighbours among the distinct fitted `rows`."""
+        if not issparse(self.matrix):
+            return self._search_dense(np.arange(self.n_rows), rows, count, own=False)
+        entries = self.matrix.tocoo()
+        return _least_once(entries.row, distinct[entries.col], entries.data, count)
+
+    def _search_dense(self, asking: np.ndarray, among: np.ndarray, count: int, own: bool) -> Found:
+        distances, neighbors = np.empty((len(asking), count)), np.empty((len(asking), count), np.int32)
+
+        def search(part: slice) -> None:
+            block = np.array(self.matrix[asking[part]].T[among], np.float64, order="C", copy=None)
+            distances[part], neighbors[part] = least_in_columns(block, count, part.start if own else None)
+
+        for_each(search, split_rows(len(asking), max(8, (1 << 18) // self.matrix.shape[1])))
+        return distances, neighbors
+
+
+def read_distances(X: Any) -> Table:
+    """Return dense or sparse distances as a table. A sparse one keeps its stored zeros."""
+    if not issparse(X):
+        return read_table(X)
+    if X.ndim != 2 or X.dtype.kind not in "biuf" or not min(X.shape):
+        raise ValueError(f"A sparse X must be 2-D, real and not empty; got shape {X.shape} and {X.dtype}.")
+    return Table(csr_array(X, dtype=np.float64))
+
+
+def _check_distances(block: Any, first_row: int, table: Table) -> None:
+    values = block.data if issparse(block) else block
+    if not values.size or (values.min() >= 0 and np.isfinite(values.max())):
+        return
+    at = int((np.isfinite(values) & (values >= 0)).argmin())
+    row, column = (
+        (axis[at] for axis in block.tocoo().coords) if issparse(block) else divmod(at, block.shape[1])
+    )
+    value = values.flat[at]
+    if not np.isfinite(value):
+        raise table.cell_error(first_row + row, column, "NaN" if np.isnan(value) else "infinity")
+    raise ValueError(
+        f'Negative values in data passed to FLAME with metric="precomputed": X has {value:g} at row '
+        f"{first_row + row}, column {column}. Pass distances, such as (1 - similarity).clip(min=0)."
+    )
+
+
+def _least_once(owners: np.ndarray, items: np.ndarray, values: np.ndarray, count: int) -> Found:
+    """Like `least_of_lists`, where an owner can list an item several times."""
+    order = np.argsort(values, kind="stable")
+    pairs = owners.astype(np.int64) << 32 | items
+    once = order[np.unique(pairs[order], return_index=True)[1]]
+    distances, neighbors = least_of_lists(owners[once], items[once], values[once], owners.max() + 1, count)
+    return distances, neighbors.astype(np.int32)

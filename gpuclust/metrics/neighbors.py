@@ -1,0 +1,72 @@
+"""Exact nearest neighbours."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.protocol.graph import MAX_GRAPH_ROWS
+from gpuclust.inputs.opening import deliver, open_data, open_pair, refuse_partitioned
+from gpuclust.inputs.parameters import check_integer, check_option
+from gpuclust.inputs.tables import Table, read_table
+from gpuclust.metrics.pairwise import METRICS
+
+
+def nearest_neighbors(
+    X: Any, n_neighbors: int, queries: Any = None, metric: str = "euclidean", *, backend: str = "auto"
+) -> tuple[Any, Any]:
+    """Find the nearest rows of `X`, exactly, in memory that is linear in the number of rows.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        The rows to search among: an array, frame or device array.
+    n_neighbors : int
+        How many to find for each query. If `X` has too few rows, all are returned, with a warning.
+    queries : array-like of shape (n_queries, n_features), optional
+        By default, the rows of `X`. A row is then not its own neighbour, although its copies are.
+    metric : {"euclidean", "sqeuclidean", "manhattan", "cosine", "correlation"}, default="euclidean"
+        "cosine" and "correlation" are 1 minus the similarity.
+    backend : {"auto", "cuda", "cpu", "numba", "numpy"}, default="auto"
+        Where to compute. Back ends may choose differently among rows that are equally near.
+
+    Returns
+    -------
+    distances : array of shape (n_queries, n_neighbors)
+        Ascending in each row. float32 if that holds the input, else float64. CuPy if the queries are on a GPU.
+    indices : array of shape (n_queries, n_neighbors)
+        The positions of those rows in `X`, as int64.
+
+    Examples
+    --------
+    >>> from gpuclust import metrics
+    >>> metrics.nearest_neighbors([[0], [1], [5]], 1)[1]
+    array([[1],
+           [0],
+           [1]])
+    """
+    count = check_integer("n_neighbors", n_neighbors, 1)
+    check_option("metric", metric, METRICS)
+    for given in (X, queries):
+        refuse_partitioned(given, "nearest_neighbors")
+    table = read_table(X)
+    if queries is None and table.values.shape[0] == 1:
+        raise ValueError("X has only 1 sample, which has no neighbours. Pass more rows, or queries.")
+    count = usable_neighbors(count, table, own=queries is None, stacklevel=3)
+    if queries is None:
+        asking = data = open_data(table, backend=backend, metric=metric, all_pairs="nearest_neighbors")
+    else:
+        data, asking = open_pair(table, queries, backend=backend, metric=metric, y_name="queries")
+    distances, indices = data.neighbors(count, None if queries is None else asking, data.space.distance_unit)
+    return deliver(asking, distances), deliver(asking, indices.astype(np.int64))
+
+
+def usable_neighbors(count: int, table: Table, own: bool, stacklevel: int) -> int:
+    """Return `count`, lowered with a warning if the table has fewer rows. With `own`, one row is the query."""
+    n_rows = table.values.shape[0]
+    if n_rows > MAX_GRAPH_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows; the limit of a neighbour search is {MAX_GRAPH_ROWS:,}.")
+    if count > n_rows - own:
+        message = f"n_neighbors={count} is too many for {n_rows} rows; using {n_rows - own}."
+        warnings.warn(message, UserWarning, stacklevel=stacklevel)
+    return min(count, n_rows - own)
