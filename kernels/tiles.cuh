@@ -57,12 +57,12 @@ constexpr int TILE_DEPTH = 16;  // features staged at a time
 
 // Distances from ROWS left rows to COLUMNS right rows, for any d, by a block of TILE_THREADS threads.
 // Thread t holds at[i][j] for left row `row(i)` and right row `column(j)` of the tile. Reduce along a
-// left row with warp_reduce(value, op, TILE_LANES).
-template <typename T, int R = 8>
+// left row with warp_reduce(value, op, LANES).
+template <typename T, int R = 8, int LANES = TILE_LANES>
 struct Tile {
     static constexpr int C = 4;
-    static constexpr int ROWS = R * TILE_THREADS / TILE_LANES;
-    static constexpr int COLUMNS = C * TILE_LANES;
+    static constexpr int ROWS = R * TILE_THREADS / LANES;
+    static constexpr int COLUMNS = C * LANES;
     static_assert(R % 4 == 0, "rows are read four at a time");
     typedef Point<T, 4> Four;
 
@@ -74,8 +74,8 @@ struct Tile {
 
     T at[R][C];
 
-    static __device__ __forceinline__ int row(int i) { return threadIdx.x / TILE_LANES * R + i; }
-    static __device__ __forceinline__ int column(int j) { return threadIdx.x % TILE_LANES * C + j; }
+    static __device__ __forceinline__ int row(int i) { return threadIdx.x / LANES * R + i; }
+    static __device__ __forceinline__ int column(int j) { return threadIdx.x % LANES * C + j; }
 
     // `left` and `right` point at the tile's first rows, and n_left, n_right >= 1 rows exist from there on.
     // Places past the end repeat the last row. The whole block calls it; it sets its own barriers.
@@ -87,7 +87,7 @@ struct Tile {
 #pragma unroll
             for (int j = 0; j < C; ++j) at[i][j] = 0;
 
-        Four next_left[R / 4], next_right[1];
+        Four next_left[ROWS / LOADED], next_right[1];
         fetch(next_left, left, n_left, d, 0);
         fetch(next_right, right, n_right, d, 0);
         for (i64 first = 0; first < d; first += TILE_DEPTH) {
@@ -105,6 +105,30 @@ struct Tile {
 #pragma unroll
                 for (int f = 0; f < 4; ++f) add_feature<Metric>(staging, group + f);
         }
+    }
+
+    // Combines each thread's value for its C columns over the whole block. `column_total` then gives any
+    // column's result. A barrier must come between that and the next call.
+    template <typename V, typename Op>
+    static __device__ __forceinline__ void reduce_columns(V (&of_warp)[TILE_THREADS / WARP][COLUMNS], V (&value)[C],
+                                                          Op op) {
+#pragma unroll
+        for (int j = 0; j < C; ++j) {
+#pragma unroll
+            for (int step = LANES; step < WARP; step *= 2)
+                value[j] = op(value[j], __shfl_xor_sync(ALL_LANES, value[j], step));
+            if (threadIdx.x % WARP < LANES) of_warp[threadIdx.x / WARP][column(j)] = value[j];
+        }
+        __syncthreads();
+    }
+
+    template <typename V, typename Op>
+    static __device__ __forceinline__ V column_total(const V (&of_warp)[TILE_THREADS / WARP][COLUMNS], int place,
+                                                     Op op) {
+        V total = of_warp[0][place];
+#pragma unroll
+        for (int warp = 1; warp < TILE_THREADS / WARP; ++warp) total = op(total, of_warp[warp][place]);
+        return total;
     }
 
 private:
@@ -126,6 +150,7 @@ private:
 #pragma unroll
         for (int part = 0; part < N; ++part) {
             const int place = part * LOADED + threadIdx.x / LOADERS;
+            if (4 * (WIDTH - 1) < LOADED && place >= 4 * (WIDTH - 1)) return;  // more loaders than rows
 #pragma unroll
             for (int f = 0; f < 4; ++f)
                 staged[threadIdx.x % LOADERS * 4 + f][place / 4].at[place % 4] = next[part].at[f];
@@ -134,10 +159,10 @@ private:
 
     template <typename Metric>
     __device__ __forceinline__ void add_feature(const Staging& staging, int f) {
-        const Four theirs = staging.right[f][threadIdx.x % TILE_LANES];
+        const Four theirs = staging.right[f][threadIdx.x % LANES];
 #pragma unroll
         for (int part = 0; part < R / 4; ++part) {
-            const Four ours = staging.left[f][threadIdx.x / TILE_LANES * (R / 4) + part];
+            const Four ours = staging.left[f][threadIdx.x / LANES * (R / 4) + part];
 #pragma unroll
             for (int i = 0; i < 4; ++i)
 #pragma unroll

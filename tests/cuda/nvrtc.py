@@ -50,7 +50,8 @@ def compile_file(file, architecture):
         try:
             nvrtc.compileProgram(program, options)
         except nvrtc.NVRTCError:
-            raise AssertionError(nvrtc.getProgramLog(program)) from None
+            lines = nvrtc.getProgramLog(program).splitlines()
+            raise AssertionError("\n".join(line for line in lines if "error" in line)) from None
         log, ptx = nvrtc.getProgramLog(program), nvrtc.getPTX(program).decode()
         return {name: _report(nvrtc.getLoweredName(program, name), log, ptx) for name in expressions}
     finally:

@@ -1,4 +1,4 @@
-"""Device arrays for the stand-in: poisoned when fresh, guarded at both ends, and never silently on the host."""
+"""Device arrays for the stand-in: poisoned when fresh, guarded at both ends, never silently on the host."""
 
 import math
 from types import SimpleNamespace
@@ -93,7 +93,7 @@ class ndarray:
         return self._alias(self._view.view(dtype))
 
     def copy(self):
-        return computed(self._here())
+        return computed(self._view)  # to the current device, from any
 
     def astype(self, dtype, copy=True):
         return self if not copy and dtype == self.dtype else computed(self._here().astype(dtype))

@@ -94,8 +94,22 @@ def download(array: DeviceArray, out: np.ndarray | None = None) -> np.ndarray:
     return array.get(out=out)
 
 
+def pick(array: DeviceArray, positions: np.ndarray) -> np.ndarray:
+    """Return the values at some flat positions, on the host."""
+    return download(cupy().take(array, upload(positions, np.int64)))
+
+
+def on_current_device(array: DeviceArray) -> DeviceArray:
+    """Return an array, copied if it is on another GPU."""
+    if array.device.id == cupy().cuda.runtime.getDevice():
+        return array
+    with array.device:
+        wait()
+    return array.copy()
+
+
 def wait() -> None:
-    """Wait for the current stream. Ctrl-C is noticed only between waits, so long work needs one now and then."""
+    """Wait for the current stream. Long work needs this now and then, or Ctrl-C would go unnoticed."""
     cupy().cuda.get_current_stream().synchronize()
 
 

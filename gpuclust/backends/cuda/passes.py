@@ -1,0 +1,148 @@
+"""One pass over the rows for a batch of starts: the launches, and the partial sums that they leave."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.cuda import runtime
+from gpuclust.backends.cuda.rows import Block, CudaRows
+from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
+from gpuclust.backends.cuda.shapes import POINTS, THREADS, TILES, WARP, Ranges, Shape, Table
+
+LLOYD_STEP = Kernel("lloyd.cu", "lloyd_step", FLOATS, TILES + POINTS)
+ASSIGN_ROWS = Kernel("lloyd.cu", "assign_rows", FLOATS, TILES + POINTS)
+SUM_IN_TABLE = Kernel("lloyd.cu", "sum_in_table", FLOATS)
+SUM_BY_WARPS = Kernel("lloyd.cu", "sum_by_warps", FLOATS)
+FUZZY_STEP_POINTS = Kernel("fuzzy.cu", "fuzzy_step_points", FLOATS, POINTS, (True, False))
+FUZZY_STEP_TILES = Kernel("fuzzy.cu", "fuzzy_step_tiles", FLOATS, TILES, (True, False))
+COMBINE_RANGES = Kernel("update.cu", "combine_ranges")
+
+MOST_STARTS = 65_535
+"""The limit of a grid's second and third dimensions."""
+_FEATURES_PER_WARP = 128
+
+
+def assign_block(
+    block: Block, batch: DeviceArray, labels: DeviceArray, costs: DeviceArray | None, status: Any = None
+) -> None:
+    """Write (starts, n) labels and, if wanted, (starts, n, 2) costs as `assign_rows` defines them."""
+    starts, k, d = batch.shape
+    shape = Shape.of(d, k, batch.itemsize)
+    ASSIGN_ROWS[batch.dtype, shape.code](
+        (ceil_div(block.size, shape.rows), starts), THREADS, block.rows, block.size, d, status, k, batch, labels, costs
+    )  # fmt: skip
+
+
+class Pass(ABC):
+    """Sums `width` values for each start. It can be run again and again, and never waits on small data."""
+
+    scratch_per_row = 0
+    """Bytes that `add` allocates for a row and a start."""
+    sweeps = 1
+    """The work, counted in sweeps of distances."""
+
+    def __init__(self, data: CudaRows, starts: int, k: int, width: int) -> None:
+        self.data, self.starts, self.k, self.width = data, starts, k, width
+        self.dtype = data.space.dtype
+        self.shape = Shape.of(data.n_features, k, self.dtype.itemsize)
+        self.ranges = Ranges.of(data.n_rows, width, self.shape.rows)
+        self.partials = runtime.empty((starts, self.ranges.count, width), np.float64)
+        self.sums = self.partials if self.ranges.count == 1 else runtime.empty((starts, width), np.float64)
+        self.work_per_row = self.sweeps * starts * self.shape.work_per_row(data.n_features, k)
+
+    @abstractmethod
+    def add(self, block: Block, batch: DeviceArray, status: DeviceArray | None) -> None:
+        """Write the partial sums of a block's ranges, for the starts that are running."""
+
+    def run(self, batch: DeviceArray, status: DeviceArray | None = None) -> None:
+        """Fill `partials`."""
+        for block in self.data.blocks(
+            self.ranges.rows, self.starts * self.scratch_per_row, self.work_per_row
+        ):
+            self.add(block, batch, status)
+
+    def combine(self, status: DeviceArray | None = None) -> None:
+        """Add up `partials` into `sums`."""
+        if self.ranges.count > 1:
+            grid = (ceil_div(self.width, WARP), self.starts)
+            COMBINE_RANGES(grid, THREADS, self.partials, self.ranges.count, self.width, status, self.sums)
+
+    def totals(self) -> np.ndarray:
+        """Return the (starts, width) sums over all ranges, on the host."""
+        self.combine()
+        return runtime.download(self.sums).reshape(self.starts, self.width)
+
+    def _grid(self, block: Block) -> tuple[int, int]:
+        return ceil_div(block.size, self.ranges.rows), self.starts
+
+    def _arguments(self, block: Block, values: DeviceArray, status: DeviceArray | None) -> tuple[Any, ...]:
+        """Return what the parameters of every summing kernel begin with."""
+        place = (self.ranges.rows, self.partials, block.start // self.ranges.rows, self.ranges.count)
+        return values, block.weights, block.size, values.shape[-1], *place, status, self.k
+
+    def _sum_by_label(self, block: Block, values: DeviceArray, labels: DeviceArray, status: Any) -> None:
+        """Sum (n, d) or (starts, n, d) values."""
+        d, grid = values.shape[-1], self._grid(block)
+        arguments = (*self._arguments(block, values, status), block.size * d * (values.ndim == 3), labels)
+        table = Table.fitting(self.k, d, 0)
+        # A table of few columns keeps few threads busy, and here no distances hide that.
+        if table and table.groups * (d + 1) >= WARP:
+            SUM_IN_TABLE[self.dtype](
+                grid, THREADS, *arguments, table.groups, table.pitch, shared=table.n_bytes
+            )
+        else:
+            layers = ceil_div(self.k * ceil_div(d, _FEATURES_PER_WARP), THREADS // WARP)
+            SUM_BY_WARPS[self.dtype]((*grid, min(layers, MOST_STARTS)), THREADS, *arguments)
+
+
+class LloydPass(Pass):
+    """Per cluster: Σ w x, then Σ w. One fused kernel where those sums fit shared memory, else two."""
+
+    def __init__(self, data: CudaRows, starts: int, k: int) -> None:
+        super().__init__(data, starts, k, k * (data.n_features + 1))
+        self.table = Table.fitting(k, data.n_features, self.shape.staging_bytes + 4 * self.shape.rows)
+        self.scratch_per_row = 0 if self.table else 4
+
+    def add(self, block: Block, batch: DeviceArray, status: DeviceArray | None) -> None:
+        if table := self.table:
+            arguments = (*self._arguments(block, block.rows, status), batch, table.groups, table.pitch)
+            LLOYD_STEP[self.dtype, self.shape.code](
+                self._grid(block), THREADS, *arguments, shared=table.n_bytes
+            )
+        else:
+            labels = runtime.empty((self.starts, block.size), np.int32)
+            assign_block(block, batch, labels, None, status)
+            self._sum_by_label(block, block.rows, labels, status)
+
+
+class CostPass(Pass):
+    """Per cluster: the cost, the cost of removing it, and Σ w."""
+
+    def __init__(self, data: CudaRows, starts: int, k: int) -> None:
+        super().__init__(data, starts, k, 3 * k)
+        self.scratch_per_row = 4 + 2 * self.dtype.itemsize
+
+    def add(self, block: Block, batch: DeviceArray, status: DeviceArray | None) -> None:
+        self.add_with_labels(block, batch, runtime.empty((self.starts, block.size), np.int32))
+
+    def add_with_labels(self, block: Block, batch: DeviceArray, labels: DeviceArray) -> None:
+        """Do as `add`, and leave the labels in `labels`."""
+        costs = runtime.empty((self.starts, block.size, 2), self.dtype)
+        assign_block(block, batch, labels, costs)
+        self._sum_by_label(block, costs, labels, None)
+
+
+class FuzzyPass(Pass):
+    """Per cluster: Σ w u^m (x − v), then Σ w u^m. Last of all comes J."""
+
+    sweeps = 4
+
+    def __init__(self, data: CudaRows, starts: int, k: int, m: float) -> None:
+        super().__init__(data, starts, k, k * (data.n_features + 1) + 1)
+        self.m = float(m)
+
+    def add(self, block: Block, batch: DeviceArray, status: DeviceArray | None) -> None:
+        kernel = FUZZY_STEP_TILES if self.shape.code in TILES else FUZZY_STEP_POINTS
+        arguments = (*self._arguments(block, block.rows, status), batch, self.m)
+        kernel[self.dtype, self.shape.code, self.m == 2](self._grid(block), THREADS, *arguments)

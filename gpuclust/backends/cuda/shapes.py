@@ -1,0 +1,89 @@
+"""How a pass against the centres is laid out. It depends on the data's shape alone, never on the GPU."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from gpuclust.backends.cuda.runtime import SHARED_BYTES, ceil_div, point_width
+
+THREADS = 256
+WARP = 32
+WIDE_TILE, NARROW_TILE = 0, 1
+TILES = (WIDE_TILE, NARROW_TILE)
+POINTS = (2, 4, 8, 16)
+MOST_RANGES = 528
+"""Four blocks for each of an H100's 132 multiprocessors."""
+
+_NARROW_CENTERS = 32
+_LEAST_PARTIAL_BYTES, _MOST_PARTIAL_BYTES = 1 << 25, 1 << 28
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A block's layout, as in ``kernels/shapes.cuh``."""
+
+    code: int
+    rows: int
+    """Rows that a block handles at a time."""
+    columns: int
+    """Centres that it handles at a time."""
+    staging_bytes: int
+
+    @classmethod
+    def tile(cls, n_columns: int, itemsize: int) -> Self:
+        """Return the tile that suits this many centres."""
+        narrow = n_columns <= _NARROW_CENTERS
+        code, rows, columns = (NARROW_TILE, 256, 16) if narrow else (WIDE_TILE, 512 // itemsize, 64)
+        return cls(code, rows, columns, 16 * (rows + columns + 8) * itemsize)
+
+    @classmethod
+    def of(cls, n_features: int, k: int, itemsize: int) -> Self:
+        """Return points in registers for few features, else a tile."""
+        width = point_width(n_features)
+        if not width:
+            return cls.tile(k, itemsize)
+        return cls(width, THREADS * min(4, 128 // (width * itemsize)), 1, 8192)
+
+    def work_per_row(self, n_features: int, k: int) -> float:
+        """Return about how many instructions a row's distances take."""
+        return ceil_div(k, self.columns) * self.columns * (2.0 * n_features + 3)
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """The rows, cut so that each block writes one partial sum."""
+
+    rows: int
+    count: int
+
+    @classmethod
+    def of(cls, n_rows: int, width: int, multiple: int) -> Self:
+        """Cut at multiples of a tile, into ranges whose `width` float64 sums take modest memory."""
+        allowed = min(max(16 * n_rows, _LEAST_PARTIAL_BYTES), _MOST_PARTIAL_BYTES)
+        most = min(max(allowed // (8 * width), 1), MOST_RANGES)
+        rows = ceil_div(n_rows, most * multiple) * multiple
+        return cls(rows, ceil_div(n_rows, rows))
+
+
+@dataclass(frozen=True)
+class Table:
+    """The layout of a `LabelTable` of ``kernels/lloyd.cu``."""
+
+    groups: int
+    pitch: int
+    n_bytes: int
+
+    @classmethod
+    def fitting(cls, k: int, n_features: int, used_bytes: int) -> Self | None:
+        """Return the widest table that fits beside `used_bytes` of shared memory, if any does."""
+        width, most = n_features + 1, (SHARED_BYTES - used_bytes) // (8 * k)
+        if width > most:
+            return None
+        # With a pitch that is a multiple of 16, a column stays in its bank whatever the label.
+        groups = max(1, min(most - most % 16, THREADS) // width)
+        pitch = width if groups == 1 else ceil_div(groups * width, 16) * 16
+        return cls(groups, pitch, 8 * k * pitch)
+
+
+def lanes_for(count: int) -> int:
+    """Return how many threads of a warp share `count` values: a power of two."""
+    return min(WARP, 1 << (count - 1).bit_length())
