@@ -1,6 +1,7 @@
 """Default k-means on labelled sets, beside scikit-learn and bkmeans; and the memory that fits need."""
 
 import argparse
+from functools import partial
 
 import bkmeans
 import numpy as np
@@ -39,8 +40,8 @@ def compare_on(data, name):
     )
     ours, model = best_time(lambda: KMeans(k, random_state=0).fit(X))
     cells = []
-    for peer in (sklearn.cluster.KMeans(k, n_init=10, random_state=0), bkmeans.BKMeans(k, random_state=0)):
-        time, _ = best_time(lambda peer=peer: peer.fit(X))
+    for make in (partial(sklearn.cluster.KMeans, n_init=10), bkmeans.BKMeans):
+        time, peer = best_time(lambda make=make: make(n_clusters=k, random_state=0).fit(X))
         cells += [f"{time / ours:.3g}×", f"{100 * (model.inertia_ / peer.inertia_ - 1):+.2f}%"]
     print_row(name, f"{found} of {SEEDS}", seconds(ours), *cells)
 

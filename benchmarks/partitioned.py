@@ -47,7 +47,7 @@ def fit_memmap(folder):
         "predict": lambda: model.predict(X),
         "davies_bouldin_score": lambda: metrics.davies_bouldin_score(X, model.labels_),
         "FuzzyCMeans(12, keep_memberships=False).fit": lambda: FuzzyCMeans(12, keep_memberships=False).fit(X),
-        "BestK(k_range=range(8, 16)).fit": lambda: BestK(k_range=range(8, 16)).fit(X),
+        "BestK().fit": lambda: BestK(random_state=0).fit(X),
     }
     print_header("On a 2,048 MB memmap, 16M × 32", "Time", "Peak MB", "File ÷ peak")
     for title, call in calls.items():
