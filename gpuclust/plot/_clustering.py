@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust._estimator import Clusterer
 from gpuclust.backends.space import ROW_METRICS, Space
+from gpuclust.flame import FLAME
 from gpuclust.inputs.arrays import is_from, place_of, to_host
 from gpuclust.inputs.opening import open_data
 from gpuclust.inputs.tables import read_table
@@ -23,6 +24,8 @@ _MOST_ROWS = 50_000
 _MOST_VALUES = 1 << 23
 _DASK_ROWS = 5_000_000
 """Of a longer Dask array, not even the labels are gathered: a uniform sample of this size stands for it."""
+_ROUNDING = 1e-5
+"""By how much a transformer's `transform` may differ from its `fit_transform`."""
 _NORMALISED = {"cosine": "unit rows", "correlation": "standardised rows"}
 
 
@@ -127,6 +130,9 @@ class Clustering:
         if not hasattr(self.model, "predict") or self.metric == "precomputed":
             return True
         probe = fair_sample(self._stored_labels + 1, self.most_rows)
+        if isinstance(self.model, FLAME):  # it keeps its rows, which is a surer test and needs no search
+            given, kept = (take(rows, probe).astype(float) for rows in (self.table.values, self.model._rows))
+            return np.allclose(given, kept, rtol=_ROUNDING, atol=_ROUNDING * np.ptp(kept, axis=0))
         return np.array_equal(self._ask("predict", probe), self._stored_labels[probe])
 
     def grouped(self, labels: Any, what: str) -> Groups:

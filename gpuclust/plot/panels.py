@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.colors import Colormap
     from matplotlib.figure import Figure
 
+_DARK = (0.2, 0.2, 0.2)
 _MOST_PANELS = 50
 _LARGEST_PANELS = 36
 _ROOMY_PANELS = 16
@@ -69,15 +70,15 @@ def memberships(
         return _overlay_memberships(ax, clustering, cloud, shown, shares)
 
     figure, panels = panel_grid(len(shown))
-    shrink = min(1.0, 0.35 + 0.65 / len(shown))
+    shrink = min(1.0, 0.3 + 2 / len(shown))
     for panel, code, share in zip(panels, shown, _dense(shares).T, strict=True):
         order = np.argsort(share, kind="stable")
         points = np.c_[cloud.points[:, 0], share] if cloud.plane.is_line else cloud.points
-        fading = _fading(groups.colors[code])
+        fading = _fading(groups.colors[code] if code < groups.k else _DARK)
         dots(panel, points[order], c=share[order], s=shrink * cloud.areas[order], cmap=fading, vmin=0, vmax=1)
     axis_titles = cloud.plane.titles[0], cloud.plane.y_title("membership")
     _finish(figure, panels, groups, shown, axis_titles, [cloud.plane.caption, cloud.note])
-    _membership_bar(figure, panels, _fading(groups.colors[shown[0]] if len(shown) == 1 else (0.2, 0.2, 0.2)))
+    _membership_bar(figure, panels, fading if len(shown) == 1 else _fading(_DARK))
     return figure
 
 
