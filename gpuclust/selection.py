@@ -61,7 +61,8 @@ class BestK(Clusterer):
         modified. The indices follow its ``metric``. A fuzzy search uses one m for every k; for ``m="auto"``
         it is the m that suits the k of a k-means search.
     k_range : iterable of int, optional
-        The values to try, all of them. By default a block search covers 2 to ``max(15, sqrt(n / 2))``.
+        The values to try, all of them. By default a block search covers 2 to ``max(15, sqrt(n / 2))``,
+        and at most n / 2.
     index : str, default="vote"
         What decides: a name in `gpuclust.metrics.INDICES`, or "vote", the sum of Davies-Bouldin, silhouette
         and Calinski-Harabasz, each rescaled to [0, 1] over the k tried, plus a third of that sum's lead over
@@ -162,21 +163,10 @@ class BestK(Clusterer):
             if table.place == "dask" and not ours:
                 raise TypeError("Only KMeans and FuzzyCMeans can search a Dask array. Pass X.compute().")
             data = self._open(table, estimator, ks[-1])
-            X = (
-                X
-                if ours or table.place == "host" or isinstance(estimator, Clusterer)
-                else to_host(table.values)
-            )
-            chosen = data.choose_rows(size, seeds.rng("search rows")) if size < data.n_rows else None
-            rows = data if chosen is None else data.subset(chosen)
-            rows = rows.gathered() if rows.n_rows <= _enough_rows(ks) else rows
-            trials: Trials
-            if isinstance(estimator, KMeans):
-                trials = KMeansTrials(estimator, rows, warm=self.k_range is None)
-            elif isinstance(estimator, FuzzyCMeans):
-                trials = FuzzyTrials(self._with_one_m(estimator, rows, ks, seeds), rows)
-            else:
-                trials = Trials(estimator, rows, X if chosen is None else to_host(table.values)[chosen])
+            if table.place == "device" and not isinstance(estimator, Clusterer):
+                X = to_host(table.values)
+            trials = self._trials(estimator, data, X, ks, size, seeds)
+            rows = trials.data
             board = self._search(trials, ks, self.index, asked, seeds)
             self._store_picks(board.table(), rows, ks, data.n_rows, seeds)
             self.best_estimator_ = trials.fit_winner(self.best_k_, data, X)
@@ -301,6 +291,17 @@ class BestK(Clusterer):
             dtype = largest._working_dtype()
         metric = check_option("the estimator's metric", SYNONYMS.get(str(metric), metric), METRICS)
         return open_data(table, backend=backend, metric=metric, n_clusters=most_clusters, dtype=dtype)
+
+    def _trials(self, estimator: Any, data: Data, X: Any, ks: np.ndarray, size: int, seeds: Seeds) -> Trials:
+        """Return the estimator's way to fit each k, on at most `size` of the rows."""
+        chosen = data.choose_rows(size, seeds.rng("search rows")) if size < data.n_rows else None
+        rows = data if chosen is None else data.subset(chosen)
+        rows = rows.gathered() if rows.n_rows <= _enough_rows(ks) else rows
+        if isinstance(estimator, KMeans):
+            return KMeansTrials(estimator, rows, warm=self.k_range is None)
+        if isinstance(estimator, FuzzyCMeans):
+            return FuzzyTrials(self._with_one_m(estimator, rows, ks, seeds), rows)
+        return Trials(estimator, rows, X if chosen is None else to_host(data.values)[chosen])
 
     def _search(
         self, trials: Trials, ks: np.ndarray, decider: str, asked: list[str], seeds: Seeds

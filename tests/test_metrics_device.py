@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuclust import BestK, datasets, metrics, use_backend
+from gpuclust import BestK, KMeans, datasets, metrics, use_backend
 from gpuclust.backends.cuda import indices as cuda_indices
 from tests.emulator import cuda_backend, emulation, to_device, to_host
 from tests.helpers import assert_close, blobs
@@ -92,3 +92,13 @@ def test_a_search_of_device_rows_leaves_its_labels_there(gpu):
     on_host = search.fit(X).labels_
     assert search.best_k_ == 5
     assert np.array_equal(to_host(search.fit(to_device(X)).labels_), on_host)
+
+
+def test_a_search_uploads_its_rows_once(monkeypatch):
+    monkeypatch.setattr(
+        "gpuclust.selection.beats_noise", lambda *_: True
+    )  # its noise is as large as these rows
+    X = blobs(400, 16, 3)[0]
+    with emulation() as machine:
+        search = BestK(KMeans(refine=False), k_range=[2, 3, 4], backend="cuda", random_state=0).fit(X)
+    assert search.best_k_ == 3 and X.nbytes < machine.counts["uploads_bytes"] < 2 * X.nbytes

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy.spatial.distance import cdist
 
 from gpuclust import metrics
 from gpuclust.backends import index_records
@@ -189,3 +190,12 @@ def test_memory_is_linear_with_thousands_of_clusters(backend, function, monkeypa
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert np.isfinite(value) and peak < 6000 * 3000 * 8 / 8
+
+
+def test_silhouettes_of_more_pairs_than_32_bits_count():
+    rows, labels = blobs(100_000, 2, 7, dtype=np.float32)
+    found = metrics.silhouette_samples(rows, labels)
+    for row in (0, 54_321, 99_999):
+        sums, sizes = np.bincount(labels, cdist(rows[[row]], rows)[0]), np.bincount(labels)
+        a, b = sums[labels[row]] / (sizes[labels[row]] - 1), np.delete(sums / sizes, labels[row]).min()
+        assert_close(found[row], (b - a) / max(a, b), 0, 1e-6)

@@ -113,6 +113,11 @@ def test_blobs_of_any_size_and_dimension(sizes, d):
     assert BestK(random_state=0).fit(make_blobs(sizes, d, random_state=1)[0]).best_k_ == len(sizes)
 
 
+@pytest.mark.parametrize("n", [12, 15, 21])
+def test_a_handful_of_rows_is_not_cut_into_singletons(n):
+    assert BestK(random_state=0).fit(blobs(n, 2, 3, spread=0.3)[0]).best_k_ == 3
+
+
 @pytest.mark.parametrize("make", ["make_unbalanced", "make_overlapping", "make_noisy", "make_subclusters"])
 def test_every_generator(make):
     found = BestK(random_state=0, backend="numba").fit(getattr(datasets, make)(random_state=0)[0])

@@ -4,8 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
+from scipy.spatial.distance import squareform
 
 from gpuclust.algorithms.indices import INDICES
+from gpuclust.backends.numpy.distances import squared_distances
+from gpuclust.backends.threads import serial_blas
 
 VOTERS = ("davies_bouldin", "silhouette", "calinski_harabasz")
 LEAD_SHARE = 1 / 3
@@ -30,8 +33,8 @@ def rule_of_thumb(n_rows: int) -> int:
 
 
 def upper_limit(n_rows: int) -> int:
-    """Return the greatest k of a block search."""
-    return min(max(ALWAYS_TRIED, rule_of_thumb(n_rows)), n_rows - 1)
+    """Return the greatest k of a block search. Past n / 2, lone rows make any data look tightly clustered."""
+    return min(max(ALWAYS_TRIED, rule_of_thumb(n_rows)), max(n_rows // 2, 2))
 
 
 def rescaled(values: np.ndarray) -> np.ndarray:
@@ -46,7 +49,7 @@ def bend(ks: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Return how far a falling or rising curve sags from its chord, towards where it ends."""
     known = np.flatnonzero(np.isfinite(values))
     if len(known) < 2:
-        return values * 0
+        return np.where(np.isnan(values), np.nan, 0.0)
     ends = known[[0, -1]]
     return (values - np.interp(ks, ks[ends], values[ends])) * np.sign(np.diff(values[ends]))
 
@@ -118,7 +121,9 @@ def ward_pick(rows: np.ndarray, allowed: np.ndarray) -> int:
     """Return the allowed k that lies in the largest gap between the successive merge heights of some rows."""
     from scipy.cluster.hierarchy import ward
 
+    with serial_blas():
+        distances = np.sqrt(squareform(squared_distances(rows, rows), checks=False))
     # Entry k - 2 is the height of the merge that ends k clusters, less that of the merge that made them.
-    gaps = -np.diff(ward(rows)[::-1, 2])
+    gaps = -np.diff(ward(distances)[::-1, 2])
     possible = allowed[(allowed >= 2) & (allowed < len(rows))]
     return int(possible[gaps[possible - 2].argmax()]) if len(possible) else int(allowed[0])

@@ -12,8 +12,6 @@ from gpuclust.backends.threads import serial_blas
 
 DEVIATIONS = 3
 LEAST_MARGIN = 0.02
-CLEAR_MARGIN = 0.1
-"""A lead of this much more than the margin, or none at all, settles the matter with few references."""
 FEW_REFERENCES, MOST_REFERENCES = 3, 10
 
 
@@ -34,12 +32,13 @@ def beats_noise(data: Data, rows: np.ndarray, k: int, found: float, seeds: Seeds
         on_sphere = data.space.metric in ROW_METRICS
         noise = data.space.rows_to_working(noise + mean) if on_sphere else noise.astype(rows.dtype)
         references.append(_kmeans_silhouette(data.like(noise), k, own))
-        if len(references) >= FEW_REFERENCES:
-            lead = found - np.mean(references)
-            margin = max(DEVIATIONS * np.std(references, ddof=1), LEAST_MARGIN)
-            if lead <= 0 or lead > margin + CLEAR_MARGIN:
-                break
-    return bool(lead > margin)
+        lead = found - np.mean(references)
+        # The references' silhouettes vary by less than 0.4 / √rows, so more of them cannot undo such a lead.
+        if lead > 0.1 + 1.5 / len(rows) ** 0.5:
+            return True
+        if lead <= 0 and len(references) >= FEW_REFERENCES:
+            return False
+    return bool(lead > max(DEVIATIONS * np.std(references, ddof=1), LEAST_MARGIN))
 
 
 def _principal_axes(centred: np.ndarray) -> np.ndarray:
