@@ -1,7 +1,120 @@
-"""Numba."""
+"""Nearest neighbours by direct differences, skipping the blocks of rows that are too far apart."""
 
-from gpuclust.backends.numpy.graph import NumpyGraph
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from gpuclust.backends.numba.flow import NumbaFlow
+from gpuclust.backends.numba.jit import scratch
+from gpuclust.backends.numba.neighbors import BLOCK_ROWS, compare_blocks, empty_heaps
+from gpuclust.backends.numba.tiles import tiled
+from gpuclust.backends.numpy.graph import FEW_QUERIES, NumpyGraph
+from gpuclust.backends.numpy.rows import read_only
+from gpuclust.backends.protocol.graph import Flow
+from gpuclust.backends.space import Distance
+from gpuclust.backends.threads import for_each, split_rows
+
+_TASK_WORK = 4e9
+"""Multiply-adds in one compiled call, which Ctrl-C has to wait for."""
 
 
 class NumbaGraph(NumpyGraph):
-    """Numba."""
+    """Rows are put in the order of a k-d tree, so that consecutive blocks have small bounding boxes."""
+
+    flow: ClassVar[type[Flow]] = NumbaFlow
+
+    def _suits_tree(self) -> bool:
+        return self.n_features <= 3
+
+    def _search_blocks(
+        self, rows: np.ndarray, queries: np.ndarray | None, distances: np.ndarray, indices: np.ndarray
+    ) -> None:
+        (n_queries, count), kind = distances.shape, self.space.distance
+        if n_queries >= FEW_QUERIES:
+            rows, names, boxes = _in_blocks(rows)
+        else:
+            everywhere = np.array([[-np.inf], [np.inf]], rows.dtype).repeat(self.n_features, axis=1)
+            boxes = np.tile(everywhere, (-(-len(rows) // BLOCK_ROWS), 1, 1))
+            names = np.arange(len(rows), dtype=np.int32)
+        asking, query_names, query_boxes = (rows, names, boxes) if queries is None else _in_blocks(queries)
+        tiles = tiled(asking)
+        values = np.full(n_queries * count, np.inf, rows.dtype)
+        numbers = np.full(n_queries * count, np.iinfo(np.int32).max, np.int32)
+        worst = scratch(len(query_boxes) * BLOCK_ROWS, rows.dtype)
+        worst[:n_queries], worst[n_queries:] = np.inf, -1
+        fixed = tiles, n_queries, rows, boxes, names, queries is None, kind == Distance.MANHATTAN, count
+        task_pairs = max(1, int(_TASK_WORK / BLOCK_ROWS**2 / (self.n_features + count + 8)))
+
+        def compare(ours: np.ndarray, theirs: np.ndarray) -> None:
+            pairs = np.stack(np.broadcast_arrays(ours, theirs), axis=-1).reshape(-1, 2)
+            compare_blocks(pairs, *fixed, values, numbers, worst, scratch(128, rows.dtype))
+
+        if queries is None:
+            groups = _groups(len(boxes), task_pairs)
+            for_each(lambda group: compare(*_pairs_within(group)), groups)
+            # Pairing group i with i XOR turn starts with near ones, and no two tasks of a turn share a row.
+            for turn in range(1, len(groups)):
+                meetings = [(group, groups[i ^ turn]) for i, group in enumerate(groups) if i < i ^ turn]
+                for_each(lambda meeting: compare(meeting[0][:, None], meeting[1]), meetings)
+        else:
+            middles = np.nan_to_num(boxes).mean(axis=1) if n_queries >= FEW_QUERIES else None
+
+            def visit(task: tuple[int, int]) -> None:
+                block, start = task
+                order = np.arange(len(boxes))
+                if middles is not None:
+                    order = np.abs(middles - query_boxes[block].mean(axis=0)).sum(axis=1).argsort()
+                compare(np.array(block), order[start : start + task_pairs])
+
+            for start in range(0, len(boxes), task_pairs):
+                for_each(visit, [(block, start) for block in range(len(query_boxes))])
+
+        outputs = query_names, kind == Distance.EUCLIDEAN, distances, indices
+        parts = split_rows(n_queries, (1 << 17) // count)
+        for_each(lambda part: empty_heaps(values, numbers, part.start, part.stop, *outputs), parts)
+
+
+def _groups(n_blocks: int, task_pairs: int) -> list[np.ndarray]:
+    """Cut the blocks into a power of two of groups: enough for many threads, and small enough for one task."""
+    least = max(min(64, n_blocks / 8), n_blocks / math.sqrt(task_pairs), min(4, n_blocks))
+    return np.array_split(np.arange(n_blocks), 2 ** math.ceil(math.log2(least)))
+
+
+def _pairs_within(group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    first, second = np.triu_indices(len(group))
+    order = np.argsort(second - first, kind="stable")
+    return group[first[order]], group[second[order]]
+
+
+def _in_blocks(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the rows in k-d order, their former positions, and each block's least and greatest values."""
+    n_rows, n_features = rows.shape
+    names = np.arange(n_rows, dtype=np.int32)
+    spans = [(0, n_rows)]
+
+    def halve(span: tuple[int, int]) -> None:
+        start, stop = span
+        part = names[start:stop]
+        widest = rows[part[:: max(1, len(part) // 64)]].var(axis=0, dtype=np.float64).argmax()
+        middle = (len(part) // BLOCK_ROWS + 1) // 2 * BLOCK_ROWS
+        part[:] = part[np.argpartition(rows[part, widest], middle)]
+        spans.extend([(start, start + middle), (start + middle, stop)])
+
+    while spans:
+        if (span := spans.pop())[1] - span[0] > BLOCK_ROWS:
+            halve(span)
+    ordered = np.empty_like(rows)
+    boxes = np.empty((-(-n_rows // BLOCK_ROWS), 2, n_features), rows.dtype)
+
+    def gather(blocks: slice) -> None:
+        part = slice(blocks.start * BLOCK_ROWS, blocks.stop * BLOCK_ROWS)
+        taken = rows.take(names[part], axis=0, out=ordered[part], mode="clip")
+        starts = np.arange(0, len(taken), BLOCK_ROWS)
+        boxes[blocks, 0], boxes[blocks, 1] = (
+            np.minimum.reduceat(taken, starts),
+            np.maximum.reduceat(taken, starts),
+        )
+
+    for_each(gather, split_rows(len(boxes), 1024 // n_features))
+    return read_only(ordered), names, boxes

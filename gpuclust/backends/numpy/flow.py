@@ -14,7 +14,7 @@ from gpuclust.backends.threads import serial_blas
 _FACTOR_WORK = 1e10
 """The most multiply-adds of a banded factorisation, which a sparse one undercuts, to be worth trying first."""
 _KRYLOV_STEPS = 2000
-_ROUNDING = 1e-15
+LEAST_RESIDUAL = 1e-15
 """No residual is known more finely than this."""
 
 
@@ -94,7 +94,7 @@ def _bicgstab(system: csr_array, target: np.ndarray, limit: float) -> np.ndarray
     def ratios(above: np.ndarray, below: np.ndarray) -> np.ndarray:
         return np.divide(above, below, out=np.zeros_like(above), where=np.abs(below) > 1e-100)
 
-    limit, solution, steps = max(limit, _ROUNDING), np.zeros_like(target), 0
+    limit, solution, steps = max(limit, LEAST_RESIDUAL), np.zeros_like(target), 0
     while steps < _KRYLOV_STEPS:
         # The recurrence drifts from the true residual, so only the true one can end the solve.
         residual = target - system @ solution

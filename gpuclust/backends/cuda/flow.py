@@ -1,0 +1,104 @@
+"""FLAME's memberships on a GPU: the host code of ``flame_memberships.cu``."""
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from gpuclust.backends.cuda import runtime
+from gpuclust.backends.cuda.rows import WORK_PER_WAIT
+from gpuclust.backends.cuda.runtime import DeviceArray, Kernel, ceil_div
+from gpuclust.backends.numpy.flow import LEAST_RESIDUAL, NumpyFlow
+from gpuclust.backends.protocol.graph import BLOCK_COLUMNS, Walk
+
+EXTEND_WALKS = Kernel("flame_memberships.cu", "extend_walks")
+UPDATE_MEMBERSHIPS = Kernel("flame_memberships.cu", "update_memberships")
+FIND_UNSETTLED = Kernel("flame_memberships.cu", "find_unsettled")
+
+_STRETCH = 64
+_THREADS = 256
+_BATCH_BYTES = 1 << 31
+"""What a batch of columns needs if they reach every row."""
+_SLOW_STEPS = 4096
+"""If half of some row's walks last longer than this, sweeps are too slow."""
+_EDGE_WORK = 100
+"""The instructions that take as long as gathering one value."""
+
+
+class CudaFlow(NumpyFlow):
+    """Sweeps the patches that the columns reach. Very slow walks are left to the host's direct solver."""
+
+    threaded = False
+
+    def __init__(self, walk: Walk) -> None:
+        super().__init__(walk)
+        n, count = walk.neighbors.shape
+        self._width = min(BLOCK_COLUMNS, 1 << (walk.n_columns - 1).bit_length())
+        self.batch_columns = BLOCK_COLUMNS * int(np.clip(_BATCH_BYTES // (16 * BLOCK_COLUMNS * n), 1, 4096))
+        stride = count if len(walk.weights) > 1 else 0
+        self._graph = runtime.upload(walk.neighbors), runtime.upload(walk.weights), stride, n, count
+        self._home = runtime.upload(walk.home)
+        self._longest_walk = self._bound_lengths()
+
+    def _sweeps_between_checks(self, done: int, cells: int) -> int:
+        """Check ever more rarely, as each check makes the host wait."""
+        affordable = int(WORK_PER_WAIT / (_EDGE_WORK * cells * self.walk.neighbors.shape[1]))
+        return max(1, min(8 + done // 4, affordable))
+
+    def _bound_lengths(self) -> float | None:
+        n, steps = len(self.walk.home), 0
+        before, after = runtime.zeros(n, np.float64), runtime.empty(n, np.float64)
+        while steps < _SLOW_STEPS:
+            unsettled, sweeps = runtime.zeros(1, np.int32), self._sweeps_between_checks(steps, n)
+            for sweep in range(1, sweeps + 1):
+                flag = unsettled if sweep == sweeps else None
+                EXTEND_WALKS(ceil_div(n, _THREADS), _THREADS, *self._graph, before, after, flag)
+                before, after = after, before
+            steps += sweeps
+            if not runtime.download(unsettled)[0]:
+                return 2 * float(runtime.download(before).max())
+        return None
+
+    def corrections(self, columns: range, error: float, floor: float) -> csc_array:
+        if self._longest_walk is None or error / self._longest_walk < 10 * LEAST_RESIDUAL:
+            return super().corrections(columns, error, floor)
+        n, width = len(self.walk.home), self._width
+        grid = ceil_div(n, _STRETCH), ceil_div(len(columns), width)
+        system = (*self._graph, self._home, columns.start, np.int32(width))
+        wanted, slot_of = (runtime.zeros(grid[0] * grid[1], np.int32) for _ in range(2))
+        values, patches, done = None, None, 0
+        while True:
+            unsettled, limit = runtime.zeros(1, np.int32), error / self._longest_walk
+            FIND_UNSETTLED(grid, _STRETCH, *system, slot_of, values, limit, wanted, unsettled)
+            if not runtime.download(unsettled)[0]:
+                break
+            patches = runtime.cupy().flatnonzero(wanted)
+            launch = len(patches), min(_THREADS, _STRETCH * width)
+            grown, new_slot_of = runtime.empty((len(patches), _STRETCH, width), np.float64), slot_of.copy()
+            UPDATE_MEMBERSHIPS(*launch, *system, slot_of, values, patches, new_slot_of, grown)
+            values, slot_of = grown, new_slot_of
+            spare, sweeps = (
+                runtime.empty(values.shape, np.float64),
+                self._sweeps_between_checks(done, values.size),
+            )
+            for _ in range(sweeps):
+                UPDATE_MEMBERSHIPS(*launch, *system, slot_of, values, patches, None, spare)
+                values, spare = spare, values
+            done += sweeps
+            del grown, spare
+        if patches is None:
+            return csc_array((n, len(columns)))
+        return self._sparse(values, patches, columns, floor)
+
+    def _sparse(self, values: DeviceArray, patches: DeviceArray, columns: range, floor: float) -> csc_array:
+        n, change = len(self.walk.home), runtime.download(values)
+        block, stretch = np.divmod(runtime.download(patches), ceil_div(n, _STRETCH))
+        rows = stretch[:, None] * _STRETCH + np.arange(_STRETCH)
+        lanes = self.walk.home.take(rows, mode="clip") - (columns.start + block * self._width)[:, None]
+        at_home = np.flatnonzero((lanes >= 0) & (lanes < self._width) & (rows < n))
+        change.reshape(-1, self._width)[at_home, lanes.take(at_home)] -= 1
+        kept = np.flatnonzero((change > floor) | (change < -floor))
+        cell, lane = np.divmod(kept, self._width)
+        places = (
+            rows.take(cell).astype(np.int32),
+            (block[cell // _STRETCH] * self._width + lane).astype(np.int32),
+        )
+        return csc_array((change.take(kept), places), shape=(n, len(columns)))
