@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.cuda import runtime
+from gpuclust.backends.cuda.passes import Pass
 from gpuclust.backends.cuda.rows import WORK_PER_WAIT, Block, CudaRows
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
 from gpuclust.backends.index_records import (
@@ -23,12 +24,10 @@ from gpuclust.backends.protocol.rows import PerRow
 from gpuclust.backends.records import Extent
 from gpuclust.backends.space import Distance, working_dtype
 
-SUM_BY_LABEL = Kernel("label_sums.cu", "sum_by_label", FLOATS)
-ADD_RANGES = Kernel("label_sums.cu", "add_ranges")
-KEPT_BOUNDS = Kernel("label_sums.cu", "kept_bounds", FLOATS)
-OWN_DISTANCES = Kernel("label_sums.cu", "own_distances", FLOATS)
-CRISPNESS = Kernel("label_sums.cu", "crispness", FLOATS)
-FUZZY_SCATTER = Kernel("label_sums.cu", "fuzzy_scatter", FLOATS, FLOATS)
+KEPT_BOUNDS = Kernel("index_terms.cu", "kept_bounds", FLOATS)
+OWN_DISTANCES = Kernel("index_terms.cu", "own_distances", FLOATS)
+CRISPNESS = Kernel("index_terms.cu", "crispness", FLOATS)
+FUZZY_SCATTER = Kernel("index_terms.cu", "fuzzy_scatter", FLOATS, FLOATS)
 SUMMARISE_POINTS = Kernel("pair_summary.cu", "summarise_points", FLOATS, (2, 4, 8, 16), (False, True))
 SUMMARISE_TILES = Kernel("pair_summary.cu", "summarise_tiles", FLOATS, ("Squared", "Manhattan"))
 
@@ -37,6 +36,8 @@ _TILE_THREADS = 256
 _MOST_RANGES = 4096
 _PER_ROW_BYTES = 20
 """A label and two doubles."""
+
+Terms = Callable[[Block], tuple[DeviceArray, DeviceArray]]
 
 
 class CudaIndices(CudaRows, IndexPrimitives):
@@ -57,14 +58,15 @@ class CudaIndices(CudaRows, IndexPrimitives):
         return names, labels.astype(np.int32, copy=False)
 
     def label_sums(self, labels: PerRow, k: int) -> LabelSums:
-        sums = self._sums_by_label(
-            k, self.n_features, lambda block: (block.rows, _part(labels, block, np.int32))
-        )
+        def terms(block: Block) -> tuple[DeviceArray, DeviceArray]:
+            return block.rows, _part(labels, block, np.int32)
+
+        sums = _LabelPass(self, k, self.n_features, terms).table()
         return LabelSums(sums[:, -1], sums[:, :-1])
 
     def scatter(self, labels: PerRow, centers: np.ndarray) -> Scatter:
         points = runtime.upload(centers)
-        sums = self._sums_by_label(len(centers), 2, lambda block: _own_distances(block, labels, points))
+        sums = _LabelPass(self, len(centers), 2, lambda block: _own_distances(block, labels, points)).table()
         return Scatter(sums[:, 0], sums[:, 1])
 
     def outermost(self, labels: PerRow, centers: np.ndarray, counts: np.ndarray) -> Outermost:
@@ -77,7 +79,7 @@ class CudaIndices(CudaRows, IndexPrimitives):
         return reduce(Outermost.merge, map(candidates, self.blocks(bytes_per_row=_PER_ROW_BYTES)))
 
     def column_bounds(self, labels: PerRow, skipped: int) -> Extent:
-        d, range_rows = self.n_features, self._range_rows(8)
+        d, range_rows = self.n_features, max(64, ceil_div(self.n_rows, _MOST_RANGES))
 
         def bounds(block: Block) -> Extent:
             found = runtime.empty((ceil_div(block.size, range_rows), 2, d), np.float64)
@@ -92,27 +94,21 @@ class CudaIndices(CudaRows, IndexPrimitives):
         k, dtype, bad = memberships.shape[1], working_dtype(memberships.dtype), runtime.zeros(1, np.uint64)
         are_the_rows = memberships is self.values and self.space.keeps_values
 
-        def crispness(block: Block) -> tuple[DeviceArray, None]:
+        def crispness(block: Block) -> tuple[DeviceArray, DeviceArray]:
             shares = block.rows if are_the_rows else _part(memberships, block, dtype)
             out, lanes = runtime.empty((block.size, 2), np.float64), _lanes(k)
             arguments = shares, block.start, block.size, k, np.int32(lanes), tolerance, out, bad
             CRISPNESS[dtype](ceil_div(block.size * lanes, _THREADS), _THREADS, *arguments)
-            return out, None
+            return out, runtime.zeros(block.size, np.int32)
 
-        square, entropy, _ = self._sums_by_label(1, 2, crispness, 2 * k * dtype.itemsize)[0].tolist()
+        square, entropy, _ = _LabelPass(self, 1, 2, crispness, 2 * k * dtype.itemsize).table()[0].tolist()
         key = runtime.download(bad)[0]
         return MembershipSums(square, entropy, self.first_row + int(~key) if key else None)
 
     def fuzzy_scatter(self, memberships: PerRow, centers: np.ndarray, m: float) -> FuzzyScatter:
-        (k, d), dtype, points = centers.shape, working_dtype(memberships.dtype), runtime.upload(centers.T)
-        range_rows = self._range_rows(1)
-
-        def fill(block: Block, partials: DeviceArray) -> None:
-            arguments = block.rows, _part(memberships, block, dtype), points, block.size, d, k, float(m)
-            grid = ceil_div(len(partials) * k, _THREADS)
-            FUZZY_SCATTER[self.space.dtype, dtype](grid, _THREADS, *arguments, range_rows, partials)
-
-        return FuzzyScatter(*self._summed((2, k), range_rows, fill, 2 * k * dtype.itemsize, 16 * k * (d + 8)))
+        scatter = _FuzzyScatterPass(self, memberships, m)
+        scatter.run(runtime.upload(centers.T))
+        return FuzzyScatter(*scatter.totals().reshape(2, -1))
 
     def pair_summary(
         self, order: np.ndarray, ends: np.ndarray, kind: Distance, means: bool, extremes: bool
@@ -142,45 +138,44 @@ class CudaIndices(CudaRows, IndexPrimitives):
             return PairSummary(own, other, reach[:0], least[:0], math.inf)
         return PairSummary(own[: n * means], other[: n * means], reach, least[:-1], float(least[-1]))
 
-    def _range_rows(self, k: int) -> int:
-        """Return the rows of a range: enough to outweigh its partial sums for `k` clusters."""
-        return max(32, 8 * k, ceil_div(self.n_rows, _MOST_RANGES))
 
-    def _summed(
-        self,
-        shape: tuple[int, int],
-        range_rows: int,
-        fill: Callable[[Block, DeviceArray], None],
-        bytes_per_row: int,
-        work_per_row: float = 0,
-    ) -> np.ndarray:
-        """Return the sum over all ranges of what ``fill(block, partials)`` adds to each range's zeros."""
-        totals = runtime.zeros(shape, np.float64)
-        for block in self.blocks(
-            range_rows, bytes_per_row + ceil_div(totals.nbytes, range_rows), work_per_row
-        ):
-            partials = runtime.zeros((ceil_div(block.size, range_rows), *shape), np.float64)
-            fill(block, partials)
-            ADD_RANGES(
-                ceil_div(totals.size, _THREADS), _THREADS, partials, len(partials), totals.size, totals
-            )
-            del partials  # before the next block's are allocated
-        return runtime.download(totals)
+class _LabelPass(Pass):
+    """Per label: the sums of some columns, then the count. `terms` gives a block's columns and labels."""
 
-    def _sums_by_label(
-        self, k: int, width: int, terms: Callable[[Block], tuple[DeviceArray, Any]], bytes_per_row: int = 0
-    ) -> np.ndarray:
-        """Return (k, width + 1) sums and counts of the values and labels that `terms` makes of each block."""
-        range_rows = self._range_rows(k)
+    sweeps = 0
 
-        def fill(block: Block, partials: DeviceArray) -> None:
-            values, labels = terms(block)
-            grid = ceil_div(len(partials) * (width + 1), _THREADS)
-            SUM_BY_LABEL[values.dtype](
-                grid, _THREADS, values, labels, block.size, width, k, range_rows, partials
-            )
+    def __init__(self, data: CudaRows, k: int, columns: int, terms: Terms, scratch_per_row: int = 0) -> None:
+        super().__init__(data, 1, k, k * (columns + 1))
+        self.terms, self.scratch_per_row = terms, _PER_ROW_BYTES + scratch_per_row
 
-        return self._summed((k, width + 1), range_rows, fill, _PER_ROW_BYTES + bytes_per_row)
+    def add(self, block: Block, batch: None, status: None) -> None:
+        values, labels = self.terms(block)
+        self.dtype = values.dtype
+        self._sum_by_label(block, values, labels, None)
+
+    def table(self) -> np.ndarray:
+        """Make the pass, and return its (k, columns + 1) sums."""
+        self.run(None)
+        return self.totals().reshape(self.k, -1)
+
+
+class _FuzzyScatterPass(Pass):
+    """Each cluster's Σ u^m, then each one's Σ u^m ‖x − v‖²."""
+
+    sweeps = 16
+
+    def __init__(self, data: CudaRows, memberships: PerRow, m: float) -> None:
+        super().__init__(data, 1, memberships.shape[1], 2 * memberships.shape[1])
+        self.memberships, self.m, self.shares_dtype = memberships, float(m), working_dtype(memberships.dtype)
+        self.scratch_per_row = 2 * self.k * self.shares_dtype.itemsize
+
+    def add(self, block: Block, batch: DeviceArray, status: None) -> None:
+        """`batch` is the (d, k) float64 centres."""
+        shares, range_rows = _part(self.memberships, block, self.shares_dtype), self.ranges.rows
+        partials = self.partials[0, block.start // range_rows :]
+        arguments = block.rows, shares, batch, *block.rows.shape, self.k, self.m, range_rows, partials
+        grid = ceil_div(ceil_div(block.size, range_rows) * self.k, _THREADS)
+        FUZZY_SCATTER[self.dtype, self.shares_dtype](grid, _THREADS, *arguments)
 
 
 def _part(per_row: PerRow, block: Block, dtype: Any) -> DeviceArray:

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic
 
 from gpuclust.backends.index_records import PairSummary
 from gpuclust.backends.numba.jit import helper, inlined, kernel, scratch
 from gpuclust.backends.numba.simd import (
+    VECTOR_BYTES,
     fma,
     greatest,
     item,
@@ -37,6 +39,7 @@ from gpuclust.backends.numpy.pairs import Band, PairReduction
 from gpuclust.backends.numpy.rows import read_only
 from gpuclust.backends.space import Distance
 
+_HAS_ESTIMATES = VECTOR_BYTES == 128
 _FEW_FEATURES = 8
 """Up to this, float64 roots are most of the work, so the multipliers relieve the divider of half."""
 _HEIGHT = 8
@@ -50,33 +53,32 @@ _STRETCH_BYTES = 1 << 19
 
 
 @intrinsic
-def _rough_inverse_root(typing: Any, vector: Any) -> Any:
-    """Return 1 / √x to within 3.5%, by halving and negating the exponent of each lane."""
-    width = vector.dtype.bitwidth
+def _inverse_root(typing: Any, vector: Any) -> Any:
+    """Return AVX-512's 14-bit estimate of 1 / √x for float64 lanes. For others the call is dead code."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        integers = ir.VectorType(ir.IntType(width), vector.count)
-        magic = 0x5FE6EB50C7B537A9 if width == 64 else 0x5F375A86
-        halved = builder.lshr(builder.bitcast(values[0], integers), ir.Constant(integers, [1] * vector.count))
-        return builder.bitcast(
-            builder.sub(ir.Constant(integers, [magic] * vector.count), halved), values[0].type
-        )
+        if not _HAS_ESTIMATES or vector.dtype.bitwidth != 64:
+            return values[0]
+        register, mask = ir.VectorType(ir.DoubleType(), 8), ir.IntType(8)(-1)
+        signature = ir.FunctionType(register, [register, register, mask.type])
+        estimate = get_or_insert_function(builder.module, signature, "llvm.x86.avx512.rsqrt14.pd.512")
+
+        def pick(left: Any, right: Any, picks: range) -> Any:
+            return builder.shuffle_vector(left, right, ir.VectorType(ir.IntType(32), len(picks))(list(picks)))
+
+        halves = [pick(values[0], values[0], range(at, at + 8)) for at in (0, 8)]
+        return pick(*(builder.call(estimate, [half, half, mask]) for half in halves), picks=range(16))
 
     return vector(vector), generate
 
 
 @inlined
 def _multiplied_root(x: Any) -> Any:
-    """Return √x to about one unit in the last place, without the divider.
-
-    Two corrections by the series of 1 / √(1 + e). The first has its fourth power folded into the others.
-    """
-    inverse = _rough_inverse_root(x)
-    e = fma(x * inverse, inverse, -1.0)
-    inverse *= fma(fma(fma(e, -0.3141, 0.3763), e, -0.5), e, 0.9999992)
+    """Return √x to about one unit in the last place, without the divider, by the series of 1 / √(1 + e)."""
+    inverse = _inverse_root(x + 1e-300)  # finite at 0
     root = x * inverse
     e = fma(root, inverse, -1.0)
-    return fma(root * e, fma(e, 0.375, -0.5), root)
+    return fma(root * e, fma(fma(e, -0.3125, 0.375), e, -0.5), root)
 
 
 @inlined
@@ -94,7 +96,12 @@ def _fill(
             a, b, c, e = distances_to_four(
                 tiles, column * rows.shape[1], rows, first, kind == Distance.MANHATTAN
             )
-            if kind == Distance.EUCLIDEAN and rows.itemsize == 8 and rows.shape[1] <= _FEW_FEATURES:
+            if (
+                kind == Distance.EUCLIDEAN
+                and _HAS_ESTIMATES
+                and rows.itemsize == 8
+                and rows.shape[1] <= _FEW_FEATURES
+            ):
                 a, b, c, e = sqrt(a), _multiplied_root(b), sqrt(c), _multiplied_root(e)
             elif kind == Distance.EUCLIDEAN:
                 a, b, c, e = sqrt(a), sqrt(b), sqrt(c), sqrt(e)

@@ -1,7 +1,6 @@
-// The linear-time passes of the validity indices, in double.
+// The terms of the linear-time validity indices, in double. The host code sums the per-row ones by label.
 //
-// The rows are cut into ranges that depend on the shape alone. A thread owns one column of one range's
-// partial sums and adds its rows in order, and `add_ranges` adds the ranges in order: no float atomics.
+// In the kernels that reduce, a thread owns one column of one range of rows and takes those rows in order.
 #include "common.cuh"
 
 // The range and the column of this thread, with neighbouring threads on neighbouring columns.
@@ -12,27 +11,6 @@ struct Cell {
         : range(global_thread() / columns), column(global_thread() % columns), begin(range * range_rows),
           end(lesser(begin + range_rows, n)) {}
 };
-
-// `partials` is (ranges, k, d + 1), zeroed: the columns' sums and then the count. Null labels are all 0.
-template <typename T>
-__global__ void sum_by_label(const T* __restrict__ values, const int* __restrict__ labels, i64 n, i64 d, i64 k,
-                             i64 range_rows, double* __restrict__ partials) {
-    const Cell cell(n, d + 1, range_rows);
-    for (i64 row = cell.begin; row < cell.end; ++row) {
-        const i64 cluster = cell.range * k + (labels ? labels[row] : 0);
-        partials[cluster * (d + 1) + cell.column] += cell.column < d ? double(values[row * d + cell.column]) : 1.0;
-    }
-}
-
-// Continues the running `totals`, so that it does not matter how many ranges arrive at a time.
-__global__ void add_ranges(const double* __restrict__ partials, i64 ranges, i64 width, double* __restrict__ totals) {
-    const i64 place = global_thread();
-    if (place >= width) return;
-    double total = totals[place];
-#pragma unroll 16
-    for (i64 range = 0; range < ranges; ++range) total += partials[range * width + place];
-    totals[place] = total;
-}
 
 // `bounds` is (ranges, 2, d): the least and the greatest value of the rows whose label is not `skipped`.
 template <typename T>
