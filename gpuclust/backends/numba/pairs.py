@@ -67,7 +67,8 @@ def _inverse_root(typing: Any, vector: Any) -> Any:
             return builder.shuffle_vector(left, right, ir.VectorType(ir.IntType(32), len(picks))(list(picks)))
 
         halves = [pick(values[0], values[0], range(at, at + 8)) for at in (0, 8)]
-        return pick(*(builder.call(estimate, [half, half, mask]) for half in halves), picks=range(16))
+        low, high = (builder.call(estimate, [half, half, mask]) for half in halves)
+        return pick(low, high, range(16))
 
     return vector(vector), generate
 
