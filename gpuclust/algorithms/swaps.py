@@ -76,5 +76,5 @@ def refine(data: Data, centers: np.ndarray, rng: np.random.Generator, tick: Tick
         if trial_costs.cost.sum() < error:
             centers, costs = trial[0], trial_costs
         if trial_costs.cost.sum() > error * (1 - LEAST_GAIN):
-            breath = breath // 2 if breath > 3 else breath - 1
+            breath = max(3, breath // 3) if breath > 3 else breath - 1
     return centers

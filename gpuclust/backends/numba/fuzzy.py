@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.numba.jit import inlined, kernel
+from gpuclust.backends.numba.power import power
 from gpuclust.backends.numba.simd import (
     fma,
     item,
@@ -13,7 +14,6 @@ from gpuclust.backends.numba.simd import (
     load,
     load_first,
     minimum,
-    power,
     splat,
     store,
     total,

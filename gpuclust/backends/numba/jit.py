@@ -10,7 +10,10 @@ import numpy as np
 
 # Numba's cache misses edits to callees in other files, so the shared callees' text is part of each name.
 _CALLEES = zlib.crc32(
-    b"".join((Path(__file__).parent / name).read_bytes() for name in ("simd.py", "tiles.py"))
+    b"".join(
+        (Path(__file__).parent / name).read_bytes()
+        for name in ("vectors.py", "simd.py", "power.py", "tiles.py")
+    )
 )
 # Without the runtime, passing an array to a helper costs no reference counting.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from gpuclust.backends.numba import simd
+from gpuclust.backends.numba import simd, vectors
 from gpuclust.backends.numba.jit import kernel, scratch
 from gpuclust.backends.numba.simd import (
     bits,
@@ -38,10 +38,10 @@ from gpuclust.backends.numba.tiles import fill_tile
 from gpuclust.backends.numpy.rows import read_only
 
 WIDTH = simd.lane_count(np.dtype(np.int32))
-MOST_FEATURES = 4096 if "+avx2" in simd.FEATURES else 0
+MOST_FEATURES = 4096 if "+avx2" in vectors.FEATURES else 0
 """With more, rounding leaves too many close calls. Other processors gain nothing from integers."""
 _LENGTH = 32000.0
-_INSTRUCTION = "x86.avx512.pmaddw.d.512" if "+avx512bw" in simd.FEATURES else "x86.avx2.pmadd.wd"
+_INSTRUCTION = "x86.avx512.pmaddw.d.512" if "+avx512bw" in vectors.FEATURES else "x86.avx2.pmadd.wd"
 
 
 @intrinsic
@@ -51,14 +51,15 @@ def _add_products(typing: Any, sums: Any, pairs: Any, pair: Any) -> Any:
     halves, words = ir.VectorType(ir.IntType(16), 2 * step), ir.VectorType(ir.IntType(32), step)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        other = builder.bitcast(simd.repeat(builder, values[2], step), halves)
+        other = builder.bitcast(vectors.repeat(builder, values[2], step), halves)
         parts = [
-            simd.shuffle(builder, values[1], values[1], range(at, at + step)) for at in range(0, WIDTH, step)
+            vectors.shuffle(builder, values[1], values[1], range(at, at + step))
+            for at in range(0, WIDTH, step)
         ]
         parts = [
-            simd.call(builder, _INSTRUCTION, words, builder.bitcast(part, halves), other) for part in parts
+            vectors.call(builder, _INSTRUCTION, words, builder.bitcast(part, halves), other) for part in parts
         ]
-        return builder.add(values[0], simd.join(builder, parts, 1)[0])
+        return builder.add(values[0], vectors.join(builder, parts, 1)[0])
 
     return sums(sums, pairs, types.int32), generate
 

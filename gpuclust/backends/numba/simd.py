@@ -1,26 +1,37 @@
-"""Explicit SIMD vectors for Numba, as LLVM's portable vector types.
+"""The functions on vectors (see `vectors`) that compiled loops call.
 
-A vector fills two of the machine's registers. It supports ``+ - * /``, ``abs`` and comparisons, with
-another vector or a scalar. A comparison gives a mask, which supports ``& |``. Arrays are addressed by a
-flat offset, must be C-ordered, and are not bounds-checked.
+Arrays are addressed by a flat offset, must be C-ordered, and are not bounds-checked.
 """
 
 import itertools
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
-from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core import cgutils
+from numba.extending import intrinsic
 
-FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-VECTOR_BYTES = 128 if "+avx512f" in FEATURES else 64
-_I32 = ir.IntType(32)
+from gpuclust.backends.numba.vectors import (
+    I32,
+    VECTOR_BYTES,
+    Vector,
+    arithmetic,
+    as_vector,
+    call,
+    compare,
+    filled,
+    join,
+    lanewise,
+    math_function,
+    pick,
+    repeat,
+    shaped_like,
+    shuffle,
+    suffix,
+)
 
 
 def lane_count(dtype: np.dtype) -> int:
@@ -28,148 +39,17 @@ def lane_count(dtype: np.dtype) -> int:
     return VECTOR_BYTES // dtype.itemsize
 
 
-class Vector(types.Type):
-    """The Numba type of a vector, or of a mask if its dtype is boolean."""
-
-    def __init__(self, dtype: Any, count: int | None = None) -> None:
-        self.dtype = dtype
-        self.count = count or VECTOR_BYTES * 8 // dtype.bitwidth
-        super().__init__(f"Vector({dtype}, {self.count})")
-
-
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
-        element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.count))
-
-
-def _shaped_like(like: Any) -> Vector:
-    return like if isinstance(like, Vector) else Vector(like.dtype)
-
-
-def _constant(kind: Any, value: float) -> Any:
-    return ir.Constant(kind, [value] * kind.count)
-
-
-def shuffle(builder: Any, left: Any, right: Any, picks: Any) -> Any:
-    picks = list(picks)
-    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_I32, len(picks)), picks))
-
-
-def join(builder: Any, parts: list[Any], count: int) -> list[Any]:
-    """Emit code that concatenates neighbouring vectors until `count` are left."""
-    while len(parts) > count:
-        joined = range(2 * parts[0].type.count)
-        parts = [shuffle(builder, a, b, joined) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-    return parts
-
-
-def repeat(builder: Any, scalar: Any, count: int) -> Any:
-    one = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, _I32(0))
-    return shuffle(builder, one, one, [0] * count)
-
-
-def _as_vector(context: Any, builder: Any, value: Any, source: Any, target: Vector) -> Any:
-    """Broadcast a scalar, or convert a vector's elements."""
-    if not isinstance(source, Vector):
-        return repeat(builder, context.cast(builder, value, source, target.dtype), target.count)
-    if source.dtype == target.dtype:
-        return value
-    wider = target.dtype.bitwidth > source.dtype.bitwidth
-    convert = {
-        (True, True): builder.fpext if wider else builder.fptrunc,
-        (True, False): builder.fptosi,
-        (False, True): builder.sitofp,
-        (False, False): builder.sext if wider else builder.trunc,
-    }[isinstance(source.dtype, types.Float), isinstance(target.dtype, types.Float)]
-    return convert(value, context.get_value_type(target))
-
-
-def _suffix(vector: Any) -> str:
-    return f"v{vector.count}{vector.element.intrinsic_name}"
-
-
-def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
-    signature = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), values)
-
-
-def _math(name: str) -> Callable[..., Any]:
-    return lambda builder, *values: call(
-        builder, f"{name}.{_suffix(values[0].type)}", values[0].type, *values
-    )
-
-
-def _compare(builder: Any, sign: str, left: Any, right: Any) -> Any:
-    integers = isinstance(left.type.element, ir.IntType)
-    return (builder.icmp_signed if integers else builder.fcmp_ordered)(sign, left, right)
-
-
-def _lanewise(emit: Callable[..., Any], operands: tuple[Any, ...], gives_mask: bool = False) -> Any:
-    """Return the signature and code of an operation on vectors, with scalars broadcast."""
-    vector = next((operand for operand in operands if isinstance(operand, Vector)), None)
-    if vector is None:
-        return None
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs = zip(values, signature.args, strict=True)
-        return emit(builder, *(_as_vector(context, builder, value, kind, vector) for value, kind in pairs))
-
-    return (Vector(types.boolean, vector.count) if gives_mask else vector)(*operands), generate
-
-
-def _define_operator(functions: tuple[Any, ...], emit: Callable[..., Any], gives_mask: bool = False) -> None:
-    def typer(left: Any, right: Any) -> Any:
-        found = _lanewise(emit, (left, right), gives_mask)
-        return found and found[0].return_type
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _lanewise(emit, signature.args, gives_mask)[1](context, builder, signature, values)
-
-    for function in functions:
-        type_callable(function)(lambda context: typer)
-        for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
-            lower_builtin(function, *kinds)(lower)
-
-
-def _arithmetic(name: str) -> Callable[..., Any]:
-    return lambda builder, a, b: getattr(
-        builder, name if isinstance(a.type.element, ir.IntType) else f"f{name}"
-    )(a, b)
-
-
-def _comparison(sign: str) -> Callable[..., Any]:
-    return lambda builder, a, b: _compare(builder, sign, a, b)
-
-
-def _pick(sign: str) -> Callable[..., Any]:
-    return lambda builder, a, b: builder.select(_compare(builder, sign, a, b), a, b)
-
-
-_define_operator((operator.add, operator.iadd), _arithmetic("add"))
-_define_operator((operator.sub, operator.isub), _arithmetic("sub"))
-_define_operator((operator.mul, operator.imul), _arithmetic("mul"))
-_define_operator((operator.truediv, operator.itruediv), _arithmetic("div"))
-_define_operator((operator.and_, operator.iand), lambda builder, a, b: builder.and_(a, b))
-_define_operator((operator.or_, operator.ior), lambda builder, a, b: builder.or_(a, b))
-for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
-    _define_operator((getattr(operator, _name),), _comparison(_sign), gives_mask=True)
-type_callable(abs)(lambda context: lambda value: value if isinstance(value, Vector) else None)
-lower_builtin(abs, Vector)(lambda context, builder, signature, values: _math("fabs")(builder, *values))
-
-
 @intrinsic
 def lanes(typing: Any, like: Any) -> Any:
     """Return the lanes of a vector, or of the vectors of an array's dtype, as a constant."""
-    return types.intp(like), lambda context, *_: context.get_constant(types.intp, _shaped_like(like).count)
+    return types.intp(like), lambda context, *_: context.get_constant(types.intp, shaped_like(like).count)
 
 
 @intrinsic
 def splat(typing: Any, like: Any, value: Any) -> Any:
     """Return a scalar repeated, or a vector converted, in the type of `like`: an array or a vector."""
-    vector = _shaped_like(like)
-    return vector(like, value), lambda context, builder, _, values: _as_vector(
+    vector = shaped_like(like)
+    return vector(like, value), lambda context, builder, _, values: as_vector(
         context, builder, values[1], value, vector
     )
 
@@ -177,7 +57,7 @@ def splat(typing: Any, like: Any, value: Any) -> Any:
 @intrinsic
 def lane_numbers(typing: Any, like: Any) -> Any:
     """Return 0, 1, 2, ... as a vector of the type of `like`."""
-    vector = _shaped_like(like)
+    vector = shaped_like(like)
     return vector(like), lambda context, *_: ir.Constant(
         context.get_value_type(vector), list(range(vector.count))
     )
@@ -187,7 +67,7 @@ def lane_numbers(typing: Any, like: Any) -> Any:
 def widen(typing: Any, vector: Any) -> Any:
     """Return the same lanes as float64."""
     wide = Vector(types.float64, vector.count)
-    return wide(vector), lambda context, builder, _, values: _as_vector(
+    return wide(vector), lambda context, builder, _, values: as_vector(
         context, builder, values[0], vector, wide
     )
 
@@ -199,15 +79,15 @@ def load_halves(typing: Any, patterns: Any, offset: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         # Shifting the fields into place and rescaling needs no half-precision instructions.
-        words = ir.VectorType(_I32, single.count)
+        words = ir.VectorType(I32, single.count)
         floats, wide = (
             context.get_value_type(single),
             _loader(patterns, Vector(types.int32), True)(context, builder, _, values),
         )
-        placed = builder.and_(builder.shl(wide, _constant(words, 13)), _constant(words, 0x8FFFE000 - 2**32))
-        value = builder.fmul(builder.bitcast(placed, floats), _constant(floats, 2.0**112))
-        finite = _compare(builder, "<", _math("fabs")(builder, value), _constant(floats, 65536.0))
-        return builder.select(finite, value, _constant(floats, math.inf))
+        placed = builder.and_(builder.shl(wide, filled(words, 13)), filled(words, 0x8FFFE000 - 2**32))
+        value = builder.fmul(builder.bitcast(placed, floats), filled(floats, 2.0**112))
+        finite = compare(builder, "<", math_function("fabs")(builder, value), filled(floats, 65536.0))
+        return builder.select(finite, value, filled(floats, math.inf))
 
     return single(patterns, types.intp, types.intp), generate
 
@@ -216,33 +96,33 @@ def load_halves(typing: Any, patterns: Any, offset: Any, count: Any) -> Any:
 def rounded(typing: Any, vector: Any) -> Any:
     """Return the nearest int32 of each lane."""
     whole = Vector(types.int32, vector.count)
-    return whole(vector), lambda context, builder, _, values: _as_vector(
-        context, builder, _math("rint")(builder, *values), vector, whole
+    return whole(vector), lambda context, builder, _, values: as_vector(
+        context, builder, math_function("rint")(builder, *values), vector, whole
     )
 
 
 @intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a * b + c, fused where the machine can."""
-    return _lanewise(_math("fmuladd"), (a, b, c))
+    return lanewise(math_function("fmuladd"), (a, b, c))
 
 
 @intrinsic
 def minimum(typing: Any, a: Any, b: Any) -> Any:
     """Return the lesser of each pair of lanes, or `b` where either is NaN."""
-    return _lanewise(_pick("<"), (a, b))
+    return lanewise(pick("<"), (a, b))
 
 
 @intrinsic
 def maximum(typing: Any, a: Any, b: Any) -> Any:
     """Return the greater of each pair of lanes, or `b` where either is NaN."""
-    return _lanewise(_pick(">"), (a, b))
+    return lanewise(pick(">"), (a, b))
 
 
 @intrinsic
 def sqrt(typing: Any, vector: Any) -> Any:
     """Return each lane's square root."""
-    return _lanewise(_math("sqrt"), (vector,))
+    return lanewise(math_function("sqrt"), (vector,))
 
 
 @intrinsic
@@ -251,7 +131,7 @@ def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
     vector = a if isinstance(a, Vector) else b
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        sides = (_as_vector(context, builder, values[i], kind, vector) for i, kind in ((1, a), (2, b)))
+        sides = (as_vector(context, builder, values[i], kind, vector) for i, kind in ((1, a), (2, b)))
         return builder.select(values[0], *sides)
 
     return vector(mask, a, b), generate
@@ -279,7 +159,7 @@ def _reduction(vector: Vector, combine: Callable[..., Any]) -> Any:
             value = combine(
                 builder, *(shuffle(builder, value, value, range(at, at + half)) for at in (0, half))
             )
-        return builder.extract_element(value, _I32(0))
+        return builder.extract_element(value, I32(0))
 
     return vector.dtype(vector), generate
 
@@ -287,19 +167,19 @@ def _reduction(vector: Vector, combine: Callable[..., Any]) -> Any:
 @intrinsic
 def total(typing: Any, vector: Any) -> Any:
     """Return the sum of the lanes, added in a fixed tree."""
-    return _reduction(vector, _arithmetic("add"))
+    return _reduction(vector, arithmetic("add"))
 
 
 @intrinsic
 def least(typing: Any, vector: Any) -> Any:
     """Return the least lane."""
-    return _reduction(vector, _pick("<"))
+    return _reduction(vector, pick("<"))
 
 
 @intrinsic
 def greatest(typing: Any, vector: Any) -> Any:
     """Return the greatest lane."""
-    return _reduction(vector, _pick(">"))
+    return _reduction(vector, pick(">"))
 
 
 def _address(
@@ -315,8 +195,8 @@ def _address(
 
 def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     clamped = builder.select(builder.icmp_signed("<", count, count.type(lanes)), count, count.type(lanes))
-    numbers = ir.Constant(ir.VectorType(_I32, lanes), list(range(lanes)))
-    return builder.icmp_signed("<", numbers, repeat(builder, builder.trunc(clamped, _I32), lanes))
+    numbers = ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))
+    return builder.icmp_signed("<", numbers, repeat(builder, builder.trunc(clamped, I32), lanes))
 
 
 def _loader(array: Any, result: Vector, masked: bool) -> Any:
@@ -324,10 +204,10 @@ def _loader(array: Any, result: Vector, masked: bool) -> Any:
         pointer, vector = _address(context, builder, array, values[0], values[1], result.count)
         if masked:
             mask, zeros = _first_lanes(builder, values[2], result.count), ir.Constant(vector, None)
-            loaded = call(builder, f"masked.load.{_suffix(vector)}.p0", vector, pointer, _I32(1), mask, zeros)
+            loaded = call(builder, f"masked.load.{suffix(vector)}.p0", vector, pointer, I32(1), mask, zeros)
         else:
             loaded = builder.load(pointer, align=1, typ=vector)
-        return _as_vector(context, builder, loaded, Vector(array.dtype, result.count), result)
+        return as_vector(context, builder, loaded, Vector(array.dtype, result.count), result)
 
     return generate
 
@@ -335,10 +215,10 @@ def _loader(array: Any, result: Vector, masked: bool) -> Any:
 def _storer(array: Any, source: Vector, masked: bool) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         pointer, vector = _address(context, builder, array, values[0], values[1], source.count)
-        value = _as_vector(context, builder, values[2], source, Vector(array.dtype, source.count))
+        value = as_vector(context, builder, values[2], source, Vector(array.dtype, source.count))
         if masked:
             mask = _first_lanes(builder, values[3], source.count)
-            call(builder, f"masked.store.{_suffix(vector)}.p0", ir.VoidType(), value, pointer, _I32(1), mask)
+            call(builder, f"masked.store.{suffix(vector)}.p0", ir.VoidType(), value, pointer, I32(1), mask)
         else:
             builder.store(value, pointer, align=1)
 
@@ -355,7 +235,7 @@ def load(typing: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def load_first(typing: Any, array: Any, offset: Any, count: Any, like: Any) -> Any:
     """Return up to `count` values at a flat offset, converted to the type of `like`. Other lanes are 0."""
-    vector = _shaped_like(like)
+    vector = shaped_like(like)
     return vector(array, types.intp, types.intp, like), _loader(array, vector, masked=True)
 
 
@@ -377,7 +257,7 @@ def item(typing: Any, array: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         pointer, vector = _address(context, builder, array, values[0], values[1], 1)
-        return builder.extract_element(builder.load(pointer, align=1, typ=vector), _I32(0))
+        return builder.extract_element(builder.load(pointer, align=1, typ=vector), I32(0))
 
     return array.dtype(array, types.intp), generate
 
@@ -390,7 +270,7 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
         pointer = builder.bitcast(
             _address(context, builder, array, values[0], values[1], 1)[0], cgutils.voidptr_t
         )
-        call(builder, "prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(2), _I32(1))
+        call(builder, "prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
     return types.none(array, types.intp), generate
 
@@ -428,43 +308,3 @@ def transpose(
                 builder.store(part, _address(context, builder, tile, values[6], offset, half)[0], align=1)
 
     return types.none(source, types.intp, types.intp, rows, types.intp, width, tile, types.intp), generate
-
-
-def _power(builder: Any, base: Any, exponent: Any) -> Any:
-    single = isinstance(base.type.element, ir.FloatType)
-    width, fraction, bias, log_terms, exp_terms = (32, 23, 127, 5, 8) if single else (64, 52, 1023, 11, 14)
-    integers = ir.VectorType(ir.IntType(width), base.type.count)
-
-    def constant(value: float, kind: Any = base.type) -> Any:
-        return _constant(kind, value)
-
-    def polynomial(x: Any, coefficients: list[float]) -> Any:
-        result = constant(coefficients[-1])
-        for coefficient in reversed(coefficients[:-1]):
-            result = _math("fmuladd")(builder, result, x, constant(coefficient))
-        return result
-
-    # base = 2^twos × a mantissa in [√½, √2), whose logarithm is a short series in (m − 1) / (m + 1).
-    pattern, shift = builder.bitcast(base, integers), constant(fraction, integers)
-    twos = builder.ashr(builder.sub(pattern, builder.bitcast(constant(math.sqrt(0.5)), integers)), shift)
-    mantissa = builder.bitcast(builder.sub(pattern, builder.shl(twos, shift)), base.type)
-    ratio = builder.fdiv(builder.fsub(mantissa, constant(1.0)), builder.fadd(mantissa, constant(1.0)))
-    series = polynomial(builder.fmul(ratio, ratio), [2 / math.log(2) / (2 * i + 1) for i in range(log_terms)])
-    logarithm = builder.fmul(
-        exponent, _math("fmuladd")(builder, ratio, series, builder.sitofp(twos, base.type))
-    )
-    whole = _math("rint")(builder, logarithm)
-    rest = polynomial(
-        builder.fsub(logarithm, whole), [math.log(2) ** i / math.factorial(i) for i in range(exp_terms)]
-    )
-    scaled = builder.add(builder.bitcast(rest, integers), builder.shl(builder.fptosi(whole, integers), shift))
-    normal = builder.and_(
-        _compare(builder, ">", base, constant(0.0)), _compare(builder, ">", whole, constant(1.0 - bias))
-    )
-    return builder.select(normal, builder.bitcast(scaled, base.type), constant(0.0))
-
-
-@intrinsic
-def power(typing: Any, base: Any, exponent: Any) -> Any:
-    """Return base ** exponent for results of at most 1. A base of 0, or an underflow, gives 0."""
-    return _lanewise(_power, (base, exponent))
