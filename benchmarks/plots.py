@@ -33,7 +33,7 @@ def cases(n, d, k):
         yield draw, X, fuzzy
     yield plot.silhouette, X, fuzzy.labels_
     yield plot.best_k, BestK(k_range=range(2, 2 * k, k // 5), max_samples=5000, random_state=0).fit(X)
-    if d == 2:  # on a CPU, FLAME's own fit of a million wider rows takes minutes
+    if d == 2:  # with many features, FLAME's own fit is quadratic in the rows
         flame = FLAME(k).fit(X)
         for draw in (plot.flame_structure, plot.clusters, plot.memberships, plot.profiles):
             yield draw, X, flame

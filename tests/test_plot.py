@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist, pdist
 from sklearn import cluster, datasets
 from sklearn.decomposition import PCA
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import silhouette_samples, silhouette_score
 from sklearn.mixture import GaussianMixture
@@ -420,6 +420,20 @@ def test_best_k_draws_every_score_with_its_pick():
     assert plot.best_k(search, ax=Figure().subplots()).lines[1].get_label() == "vote"
     with pytest.raises(ValueError, match="index must be one of"):
         plot.best_k(search, index="cop")
+
+
+def test_a_search_without_scores_says_so():
+    with pytest.warns(ConvergenceWarning):
+        search = BestK().fit(np.ones((9, 2)))
+    with pytest.raises(ValueError, match="no scores"):
+        plot.best_k(search)
+
+
+def test_panels_share_one_scale_that_holds_every_line():
+    X = blobs(60, 3, 3)[0] + 100
+    panels = plot.profiles(X, KMeans(3, random_state=0).fit(X)).axes
+    ((low, high),) = {panel.get_ylim() for panel in panels}
+    assert 80 < low < X.min() and X.max() < high < 120
 
 
 def test_errors_name_the_cause_and_open_no_figure(iris):

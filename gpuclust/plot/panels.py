@@ -36,6 +36,7 @@ _LARGEST_PANELS = 36
 _ROOMY_PANELS = 16
 _FIGURE_POINTS = 100_000
 _FIGURE_SEGMENTS = 200_000
+_MOST_MEMBERSHIPS = 1 << 23
 _PANEL_LINES = 300
 
 
@@ -64,7 +65,11 @@ def memberships(
     clustering.require("predict_proba", "memberships", "memberships", "FuzzyCMeans or FLAME")
     groups = clustering.groups
     shown = _chosen(groups, clusters, limited=ax is None)
-    cloud = Cloud(clustering, features, most=0 if ax else max(2_000, _FIGURE_POINTS // len(shown)))
+    # The clusters that are not shown are only a backdrop, so they share one part of the sample.
+    parts = np.zeros(len(groups.names), np.int32)
+    parts[shown] = np.arange(1, len(shown) + 1)
+    most = _FIGURE_POINTS // len(shown) if ax is None else _MOST_MEMBERSHIPS // len(groups.names)
+    cloud = Cloud(clustering, features, parts[groups.codes], max(2_000, most))
     shares = clustering.memberships(cloud.positions)[:, shown]
     if ax is not None:
         return _overlay_memberships(ax, clustering, cloud, shown, shares)
@@ -220,10 +225,10 @@ def _finish(
 ) -> list[Axes]:
     """Title the panels and give them one scale, with ticks on the outer ones. Return each column's lowest."""
     columns, roomy = panels[0].get_gridspec().ncols, len(shown) <= _ROOMY_PANELS  # type: ignore[union-attr]
-    limits = np.array([(panel.get_xlim(), panel.get_ylim()) for panel in panels])
-    (left, bottom), (right, top) = limits[..., 0].min(axis=0), limits[..., 1].max(axis=0)
+    corners = np.concatenate([panel.dataLim.get_points() for panel in panels])
     for number, (panel, code) in enumerate(zip(panels, shown, strict=True)):
-        panel.set(xlim=(left, right), ylim=(bottom, top))
+        panel.update_datalim(corners)
+        panel.autoscale_view()
         name, size = shortened(groups.title(code), 16), counted(groups.sizes[code], "row")
         title = f"{'Cluster ' * (roomy and code < groups.k)}{name} ({size})"
         # A given height spares Matplotlib from measuring every panel to place its title.
@@ -268,6 +273,6 @@ def _name_columns(panel: Axes, clustering: Clustering, most: int) -> float:
     ticks = range(0, clustering.n_features, -(-clustering.n_features // most))
     names = [shortened(clustering.columns[tick], 24) for tick in ticks]
     longest = max(map(len, names))
-    crowded = len(names) * (longest + 1) > 2.5 * most
+    crowded = len(names) * (longest + 1) > 2.2 * most
     panel.set_xticks(ticks, names, rotation=90 if crowded else 0, fontsize="small", **PLAIN)
     return 0.06 * longest * crowded

@@ -76,7 +76,7 @@ def silhouette(
     rows, codes = clustering.raw_rows(positions), groups.codes[positions]
     if given and len(positions) < clustering.n_rows == clustering.n_features:
         rows = rows[:, positions]
-    backend = "numpy" if size <= quick else "auto"  # quicker than compiling
+    backend = "numpy" if len(positions) <= quick else "auto"  # quicker than compiling
     values = silhouette_samples(rows, codes, metric=clustering.metric, backend=backend).astype(float)
 
     present = np.flatnonzero(groups.sizes)
@@ -142,6 +142,8 @@ def best_k(search: Any, *, index: str | None = None, ax: Axes | None = None) -> 
             "Pass a fitted BestK, such as BestK(estimator).fit(X)."
         )
     check_is_fitted(search)
+    if not len(search.scores_["k"]):
+        raise ValueError("The search has no scores to draw, as no k gave k distinct clusters.")
     names = [name for name in search.scores_ if name != "k"]
     heading = f"k = {search.best_k_}" + ("" if search.has_structure_ else ", but no better than noise")
     if index is not None or ax is not None:
