@@ -302,7 +302,7 @@ def test_a_sample_holds_every_group_once(k):
     sample = fair_sample(codes, 1000)
     assert (np.diff(sample) > 0).all()
     assert set(codes[sample]) == set(codes)
-    assert 500 < len(sample) <= max(1000, len(set(codes)))
+    assert 500 < len(sample) <= max(1000, 500 + len(set(codes)))
 
 
 @pytest.mark.parametrize("vision", VISIONS)

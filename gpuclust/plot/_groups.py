@@ -80,12 +80,12 @@ def _is_outliers(name: Any) -> bool:
 
 
 def fair_sample(codes: np.ndarray, size: int, least: int = 1) -> np.ndarray:
-    """Return about `size` positions, ascending: in proportion to the groups' sizes, but more of rare ones."""
+    """Return about `size` positions, ascending: in proportion to the groups' sizes, and more of rare ones."""
     if len(codes) <= size:
         return np.arange(len(codes))
     sizes = np.bincount(codes)
     rare = np.clip(size // (2 * np.count_nonzero(sizes)), least, max(least, _RARE_ROWS))
-    spare = max(size - np.minimum(sizes, rare).sum(), 0)
+    spare = max(size - np.minimum(sizes, rare).sum(), size // 2)
     above = np.maximum(sizes - rare, 0)
     return sample_groups(codes, rare + above * spare // max(above.sum(), 1))
 

@@ -109,7 +109,7 @@ def legend(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
         ["-"] * len(entries),
         fontsize="small",
         handletextpad=0.4,
-        **place if beside else {},
+        **place if beside else {"borderaxespad": 1.4},  # clear of the footnote
     )
     for text, (_, words) in zip(box.get_texts(), entries, strict=True):
         text.set(text=words, **PLAIN)
