@@ -112,8 +112,8 @@ struct Pulled {
 // block, walks the rows in shared memory and sums in registers.
 template <typename T, int D, bool M_IS_TWO>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) * D <= 64 ? 2 : 1)
-fuzzy_step_points(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, i64 d, i64 range_rows,
-                  double* partials, i64 first_range, i64 n_ranges, const i64* status, i64 k,
+fuzzy_step_points(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
+                  double* partials, i64 first_range, i64 n_ranges, const i64* status, int k,
                   const T* __restrict__ batch, double m) {
     typedef PointRows<T, D, 64> Shape;
     typedef Rule<T, M_IS_TWO> Power;
@@ -124,9 +124,9 @@ fuzzy_step_points(const T* __restrict__ rows, const double* __restrict__ weights
     if (is_frozen(status)) return;
     const Range range(n, range_rows);
     const Power rule(m);
-    const T* centers = batch + blockIdx.y * k * d;
-    double* out = own_partial(partials, first_range, n_ranges, k * (d + 1) + 1);
-    const int together = int(lesser<i64>(k, TILE_THREADS)), groups = TILE_THREADS / together;
+    const T* centers = batch + i64(blockIdx.y) * k * d;
+    double* out = own_partial(partials, first_range, n_ranges, i64(k) * (d + 1) + 1);
+    const int together = lesser(k, int(TILE_THREADS)), groups = TILE_THREADS / together;
     const int slot = threadIdx.x % together, group = threadIdx.x / together;
 
     Pulled<T, D, Power> pulled;
@@ -175,26 +175,26 @@ fuzzy_step_points(const T* __restrict__ rows, const double* __restrict__ weights
                 }
                 if (!active || group) continue;
                 for (int other = 1; other < groups; ++other) sum += of_thread[other * together + slot];
-                double& cell = out[center * (d + 1) + (f < D ? f : d)];
+                double& cell = out[i64(center) * (d + 1) + (f < D ? f : d)];
                 cell = written ? cell + sum : sum;
             }
             pulled = Pulled<T, D, Power>();
         }
     }
     objective = block_reduce(objective, Plus());
-    if (threadIdx.x == 0) out[k * (d + 1)] = objective;
+    if (threadIdx.x == 0) out[i64(k) * (d + 1)] = objective;
 }
 
 // Adds pulls^T (rows - centres) for one tile to `out`. A thread holds 4 centres by 4 features; with the narrow
 // tile, four adjacent lanes split the rows.
-template <typename T, int ROWS, int LANES, typename Unit>
+template <typename T, int ROWS, int LANES>
 __device__ __forceinline__ void add_pulls(const Point<T, 4> (&pulls)[ROWS][LANES], const T* __restrict__ rows,
-                                          int count, i64 d, const T* __restrict__ centers, int n_centers, Unit unit,
-                                          bool written, double* out) {
+                                          int count, int d, const T* __restrict__ centers, int n_centers,
+                                          const double* units, bool written, double* out) {
     constexpr int SPLITS = 16 / LANES, FEATURES = TILE_THREADS / 16 * 4;
     const int split = threadIdx.x % SPLITS, lane = threadIdx.x % 16 / SPLITS;
-    for (i64 slab = 0; slab < d; slab += FEATURES) {
-        const i64 first = slab + threadIdx.x / 16 * 4;
+    for (int slab = 0; slab < d; slab += FEATURES) {
+        const int first = slab + threadIdx.x / 16 * 4;
         if (slab + threadIdx.x / WARP * 8 >= d) break;  // the whole warp is past the last feature
         Point<T, 4> own[4];
 #pragma unroll
@@ -213,12 +213,12 @@ __device__ __forceinline__ void add_pulls(const Point<T, 4> (&pulls)[ROWS][LANES
 #pragma unroll
         for (int j = 0; j < 4; ++j) {
             const int center = lane * 4 + j;
-            const double scale = unit(center);
+            const double scale = units[center];
 #pragma unroll
             for (int f = 0; f < 5; ++f) {
                 const T sum = warp_reduce(sums[j][f], Plus(), SPLITS);
                 if (split || center >= n_centers || (f < 4 ? first + f >= d : first > 0)) continue;
-                double& cell = out[center * (d + 1) + (f < 4 ? first + f : d)];
+                double& cell = out[i64(center) * (d + 1) + (f < 4 ? first + f : d)];
                 cell = fma(double(sum), scale, written ? cell : 0.0);
             }
         }
@@ -229,8 +229,8 @@ __device__ __forceinline__ void add_pulls(const Point<T, 4> (&pulls)[ROWS][LANES
 // the differences. Distances are computed twice only when the centres fill more than one tile.
 template <typename T, int SHAPE, bool M_IS_TWO>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
-fuzzy_step_tiles(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, i64 d, i64 range_rows,
-                 double* partials, i64 first_range, i64 n_ranges, const i64* status, i64 k,
+fuzzy_step_tiles(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
+                 double* partials, i64 first_range, i64 n_ranges, const i64* status, int k,
                  const T* __restrict__ batch, double m) {
     typedef TileOf<T, SHAPE> Shape;
     typedef Rule<T, M_IS_TWO> Power;
@@ -240,52 +240,54 @@ fuzzy_step_tiles(const T* __restrict__ rows, const double* __restrict__ weights,
         Point<T, 4> pulls[Shape::ROWS][LANES];
     };
     __shared__ Memory memory;
-    __shared__ Point<T, 2> notes[Shape::ROWS];  // a row's nearest square and its factor
+    __shared__ Point<T, 2> notes[Shape::ROWS];  // a row's nearest square, and its shares and then its factor
     __shared__ T tops[TILE_THREADS / WARP][Shape::COLUMNS];
+    __shared__ Point<T, 4> pivots[LANES];
+    __shared__ double units[Shape::COLUMNS];
     if (is_frozen(status)) return;
     const Range range(n, range_rows);
     const Power rule(m);
-    const T* centers = batch + blockIdx.y * k * d;
-    double* out = own_partial(partials, first_range, n_ranges, k * (d + 1) + 1);
-    const int chunks = int((k + Shape::COLUMNS - 1) / Shape::COLUMNS);
-    auto pivot = [&](int column) { return Power::pivot(Shape::column_total(tops, column, Greatest())); };
+    const T* centers = batch + i64(blockIdx.y) * k * d;
+    double* out = own_partial(partials, first_range, n_ranges, i64(k) * (d + 1) + 1);
+    const int chunks = (k - 1) / Shape::COLUMNS + 1;
 
     double objective = 0;
     for (i64 first = range.begin; first < range.end; first += Shape::ROWS) {
         const int count = range.rows_from(first, Shape::ROWS);
-        Shape tile;
-        Shares<T> shares[R];
-        for (int chunk = 0; chunk < chunks; ++chunk) {
-            const i64 center = i64(chunk) * Shape::COLUMNS;
-            tile.template compute<Squared>(memory.staging, rows + first * d, count, centers + center * d, k - center, d);
+        // Out and back, so that the last chunk's distances serve twice.
+        for (int turn = 1 - chunks; turn < chunks; ++turn) {
+            const int center = (chunks - 1 - (turn < 0 ? -turn : turn)) * Shape::COLUMNS;
+            const int n_centers = lesser(k - center, int(Shape::COLUMNS));
+            Shape tile;
+            tile.template compute<Squared>(memory.staging, rows + first * d, count, centers + i64(center) * d, n_centers, d);
+            if (turn <= 0) {
 #pragma unroll
-            for (int j = 0; j < 4; ++j) {
-                if (center + Shape::column(j) >= k) break;
+                for (int i = 0; i < R; ++i) {
+                    Point<T, 2>& note = notes[Shape::row(i)];
+                    const bool keeper = threadIdx.x % LANES == 0;
+                    Shares<T> row;
+                    if (keeper && center) row = {note.at[0], note.at[1]};
 #pragma unroll
-                for (int i = 0; i < R; ++i) shares[i].add(rule, tile.at[i][j], T(1));
+                    for (int j = 0; j < 4; ++j)
+                        if (Shape::column(j) < n_centers) row.add(rule, tile.at[i][j], T(1));
+#pragma unroll
+                    for (int step = LANES / 2; step > 0; step /= 2)
+                        row.add(rule, __shfl_xor_sync(ALL_LANES, row.nearest, step),
+                                __shfl_xor_sync(ALL_LANES, row.shares, step));
+                    if (keeper) note = {{row.nearest, row.shares}};
+                }
+                if (turn < 0) continue;
+                __syncthreads();
+                if (threadIdx.x < Shape::ROWS) {
+                    Point<T, 2>& note = notes[threadIdx.x];
+                    const bool real = threadIdx.x < count;
+                    const double* weight = weights && real ? weights + first + threadIdx.x : nullptr;
+                    if (real) objective += rule.objective(note.at[0], note.at[1]) * (weight ? *weight : 1.0);
+                    note.at[1] = real ? rule.factor(note.at[1], weight) : T(Power::NO_PULL);
+                }
+                __syncthreads();
             }
-        }
-#pragma unroll
-        for (int i = 0; i < R; ++i) {
-#pragma unroll
-            for (int step = LANES / 2; step > 0; step /= 2) {
-                const T nearest = __shfl_xor_sync(ALL_LANES, shares[i].nearest, step);
-                shares[i].add(rule, nearest, __shfl_xor_sync(ALL_LANES, shares[i].shares, step));
-            }
-            if (threadIdx.x % LANES == 0) notes[Shape::row(i)] = {{shares[i].nearest, shares[i].shares}};
-        }
-        __syncthreads();
-        if (threadIdx.x < Shape::ROWS) {
-            Point<T, 2>& note = notes[threadIdx.x];
-            const bool real = threadIdx.x < count;
-            const double* weight = weights && real ? weights + first + threadIdx.x : nullptr;
-            if (real) objective += rule.objective(note.at[0], note.at[1]) * (weight ? *weight : 1.0);
-            note.at[1] = real ? rule.factor(note.at[1], weight) : T(Power::NO_PULL);
-        }
-        __syncthreads();
 
-        // Backwards, because the last chunk's distances are still at hand.
-        for (i64 center = i64(chunks - 1) * Shape::COLUMNS;;) {
             T top[4] = {Power::LOWEST, Power::LOWEST, Power::LOWEST, Power::LOWEST};
 #pragma unroll
             for (int i = 0; i < R; ++i) {
@@ -297,27 +299,27 @@ fuzzy_step_tiles(const T* __restrict__ rows, const double* __restrict__ weights,
                 }
             }
             Shape::reduce_columns(tops, top, Greatest());  // its barrier also ends all reading of the staging
-#pragma unroll
-            for (int j = 0; j < 4; ++j) top[j] = pivot(Shape::column(j));
+            if (threadIdx.x < Shape::COLUMNS) {
+                const T pivot = Power::pivot(Shape::column_total(tops, threadIdx.x, Greatest()));
+                pivots[threadIdx.x / 4].at[threadIdx.x % 4] = pivot;
+                units[threadIdx.x] = Power::unit(pivot);
+            }
+            __syncthreads();
+            const Point<T, 4> pivot = pivots[threadIdx.x % LANES];
 #pragma unroll
             for (int i = 0; i < R; ++i) {
                 Point<T, 4> pulls;
 #pragma unroll
-                for (int j = 0; j < 4; ++j) pulls.at[j] = Power::pull(tile.at[i][j], top[j]);
+                for (int j = 0; j < 4; ++j) pulls.at[j] = Power::pull(tile.at[i][j], pivot.at[j]);
                 memory.pulls[Shape::row(i)][threadIdx.x % LANES] = pulls;
             }
             __syncthreads();
-            add_pulls(memory.pulls, rows + first * d, count, d, centers + center * d,
-                      int(lesser<i64>(k - center, Shape::COLUMNS)),
-                      [&](int column) { return Power::unit(pivot(column)); }, first > range.begin,
-                      out + center * (d + 1));
-            if (center == 0) break;
-            center -= Shape::COLUMNS;
-            tile.template compute<Squared>(memory.staging, rows + first * d, count, centers + center * d, k - center, d);
+            add_pulls(memory.pulls, rows + first * d, count, d, centers + i64(center) * d, n_centers, units,
+                      first > range.begin, out + i64(center) * (d + 1));
         }
     }
     objective = block_reduce(objective, Plus());
-    if (threadIdx.x == 0) out[k * (d + 1)] = objective;
+    if (threadIdx.x == 0) out[i64(k) * (d + 1)] = objective;
 }
 
 // Turns (n, k) squared distances into memberships, in place. `lanes` threads share a row.

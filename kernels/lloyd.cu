@@ -120,8 +120,8 @@ struct LabelTable {
 // The fused step. Labels never leave shared memory, and the rows are read again from cache.
 template <typename T, int SHAPE>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
-lloyd_step(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, i64 d, i64 range_rows,
-           double* partials, i64 first_range, i64 n_ranges, const i64* status, i64 k, const T* __restrict__ batch,
+lloyd_step(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
+           double* partials, i64 first_range, i64 n_ranges, const i64* status, int k, const T* __restrict__ batch,
            i64 groups, i64 pitch) {
     typedef Assigner<T, SHAPE> Shape;
     __shared__ typename Shape::Staging staging;
@@ -133,13 +133,13 @@ lloyd_step(const T* __restrict__ rows, const double* __restrict__ weights, i64 n
         const int count = range.rows_from(first, Shape::ROWS);
         Shape shape;
         shape.template run<false>(staging, first > range.begin, rows + first * d, count, d,
-                                  batch + blockIdx.y * k * d, k,
+                                  batch + i64(blockIdx.y) * k * d, k,
                                   [&](int row, const Closest<T>& closest) { labels[row] = closest.label; });
         __syncthreads();
         table.add(rows + first * d, weights ? weights + first : nullptr, labels, count);
         __syncthreads();
     }
-    table.write(own_partial(partials, first_range, n_ranges, k * (d + 1)));
+    table.write(own_partial(partials, first_range, n_ranges, i64(k) * (d + 1)));
 }
 
 // A block a tile of rows. Writes (starts, n) labels and, if wanted, (starts, n, 2) costs: the squared distance
@@ -155,7 +155,7 @@ assign_rows(const T* __restrict__ rows, i64 n, i64 d, const i64* status, i64 k, 
     const i64 offset = blockIdx.y * n + range.begin;
     Shape shape;
     shape.template run<true>(staging, false, rows + range.begin * d, int(range.end - range.begin), d,
-                             batch + blockIdx.y * k * d, k, [&](int row, const Closest<T>& closest) {
+                             batch + i64(blockIdx.y) * k * d, k, [&](int row, const Closest<T>& closest) {
                                  labels[offset + row] = closest.label;
                                  if (!costs) return;
                                  const T gap = k > 1 ? closest.second - closest.best : T(0);
@@ -166,8 +166,8 @@ assign_rows(const T* __restrict__ rows, i64 n, i64 d, const i64* status, i64 k, 
 // Sums stored values by stored labels, where the table fits. `start_stride` values separate two starts' rows.
 template <typename T>
 __global__ void __launch_bounds__(TILE_THREADS)
-sum_in_table(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, i64 d, i64 range_rows,
-             double* partials, i64 first_range, i64 n_ranges, const i64* status, i64 k, i64 start_stride,
+sum_in_table(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
+             double* partials, i64 first_range, i64 n_ranges, const i64* status, int k, i64 start_stride,
              const int* __restrict__ labels, i64 groups, i64 pitch) {
     constexpr int PIECE = 1 << 16;  // keeps the table's offsets within an int
     if (is_frozen(status)) return;
@@ -178,7 +178,7 @@ sum_in_table(const T* __restrict__ rows, const double* __restrict__ weights, i64
         table.add(rows + blockIdx.y * start_stride + first * d, weights ? weights + first : nullptr,
                   labels + blockIdx.y * n + first, range.rows_from(first, PIECE));
     __syncthreads();
-    table.write(own_partial(partials, first_range, n_ranges, k * (d + 1)));
+    table.write(own_partial(partials, first_range, n_ranges, i64(k) * (d + 1)));
 }
 
 constexpr int SLAB = 4;  // features that a lane of sum_by_warps holds
@@ -187,8 +187,8 @@ constexpr int SLAB = 4;  // features that a lane of sum_by_warps holds
 // range by ballot, and adds them in registers in row order.
 template <typename T>
 __global__ void __launch_bounds__(TILE_THREADS)
-sum_by_warps(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, i64 d, i64 range_rows,
-             double* partials, i64 first_range, i64 n_ranges, const i64* status, i64 k, i64 start_stride,
+sum_by_warps(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
+             double* partials, i64 first_range, i64 n_ranges, const i64* status, int k, i64 start_stride,
              const int* __restrict__ labels) {
     constexpr int BATCH = 4;
     if (is_frozen(status)) return;
@@ -224,7 +224,7 @@ sum_by_warps(const T* __restrict__ rows, const double* __restrict__ weights, i64
                 }
             }
         }
-        double* out = own_partial(partials, first_range, n_ranges, k * (d + 1)) + label * (d + 1);
+        double* out = own_partial(partials, first_range, n_ranges, i64(k) * (d + 1)) + i64(label) * (d + 1);
 #pragma unroll
         for (int s = 0; s < SLAB; ++s)
             if (feature + s * WARP < d) out[feature + s * WARP] = sum[s];

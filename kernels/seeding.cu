@@ -5,17 +5,19 @@ constexpr int SEED_ROWS = TileOf<float, NARROW_TILE>::ROWS;
 
 // A block a tile of rows and a start. For each trial, writes the rows' squared distances to the nearest chosen
 // row if that trial were taken, (starts, trials, n), and their weighted sums, (starts, trials, tiles).
-// Before the first choice, at step -1, every row counts as being at distance 1.
+// Before the first choice, at step -1, every row counts as being at distance 1. `rows` begin at `first_row` of the n.
 template <typename T>
 __global__ void __launch_bounds__(TILE_THREADS)
-try_candidates(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, i64 d, i64 step, i64 trials,
-               const T* __restrict__ candidates, const i64* __restrict__ winners, T* squares, double* sums) {
+try_candidates(const T* __restrict__ rows, i64 first_row, const double* __restrict__ weights, i64 n, i64 d, i64 step,
+               i64 trials, const T* __restrict__ candidates, const i64* __restrict__ winners, T* squares,
+               double* sums) {
     typedef TileOf<T, NARROW_TILE> Shape;
     __shared__ typename Shape::Staging staging;
     __shared__ double of_warp[TILE_THREADS / WARP][Shape::COLUMNS];
-    const Range range(n, SEED_ROWS);
+    const Range range(n - first_row, SEED_ROWS);
     const i64 start = blockIdx.y, count = range.end - range.begin, tried = step > 0 ? trials : 1;
-    squares += start * trials * n + range.begin;
+    const i64 offset = first_row + range.begin, tiles = (n + SEED_ROWS - 1) / SEED_ROWS;
+    squares += start * trials * n + offset;
     T before[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i)
@@ -30,7 +32,7 @@ try_candidates(const T* __restrict__ rows, const double* __restrict__ weights, i
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             if (Shape::row(i) >= count) break;
-            const double weight = weights ? weights[range.begin + Shape::row(i)] : 1.0;
+            const double weight = weights ? weights[offset + Shape::row(i)] : 1.0;
 #pragma unroll
             for (int j = 0; j < 4; ++j) {
                 if (first + Shape::column(j) >= tried) break;
@@ -41,7 +43,7 @@ try_candidates(const T* __restrict__ rows, const double* __restrict__ weights, i
         }
         Shape::reduce_columns(of_warp, sum, Plus());
         if (threadIdx.x < Shape::COLUMNS && first + threadIdx.x < tried)
-            sums[(start * trials + first + threadIdx.x) * gridDim.x + blockIdx.x] =
+            sums[(start * trials + first + threadIdx.x) * tiles + offset / SEED_ROWS] =
                 Shape::column_total(of_warp, threadIdx.x, Plus());
     }
 }
@@ -73,6 +75,7 @@ __device__ __forceinline__ i64 locate(Cost cost_of, i64 count, double& target) {
 }
 
 // A block a start, and a warp a trial. Takes the best trial of `step`, and draws those of the next step.
+// Without resident `rows`, the host fetches the candidates at `positions`.
 template <typename T>
 __global__ void __launch_bounds__(512)
 choose_candidate(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, i64 d, i64 step, i64 trials,
@@ -108,7 +111,7 @@ choose_candidate(const T* __restrict__ rows, const double* __restrict__ weights,
         auto cost_of = [&](i64 row) { return (weights ? weights[first + row] : 1.0) * squares[first + row]; };
         const i64 row = first + locate(cost_of, lesser<i64>(SEED_ROWS, n - first), target);
         if (lane == 0) positions[trial] = row;
-        for (i64 f = lane; f < d; f += WARP) candidates[(start * trials + trial) * d + f] = rows[row * d + f];
+        for (i64 f = lane; rows && f < d; f += WARP) candidates[(start * trials + trial) * d + f] = rows[row * d + f];
     }
 }
 

@@ -82,7 +82,8 @@ class RawKernel:
         elif isinstance(value, ndarray) and (
             base == "void" or (value.dtype == C_TYPES[base] and value.flags.c_contiguous)
         ):
-            return np.uint64(value._here().ctypes.data).tobytes()
+            address = value._here().ctypes.data if value._allocation.charged else 0  # as CuPy's empty arrays
+            return np.uint64(address).tobytes()
         given = f"{type(value).__module__}.{type(value).__name__} {getattr(value, 'dtype', '')}"
         raise LaunchError(f"{self.name}: argument {place} must be a contiguous {declared}, not {given}.")
 

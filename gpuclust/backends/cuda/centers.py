@@ -110,7 +110,7 @@ class CudaCenters(CudaRows, CenterPrimitives):
 
     def seed_plus_plus(self, draws: np.ndarray) -> np.ndarray:
         per_start = draws.shape[2] * (self.n_rows + self.n_features) * self.space.dtype.itemsize
-        size = min(max(1, _BATCH_BYTES // per_start), MOST_STARTS)
+        size = min(max(1, min(_BATCH_BYTES, runtime.free_bytes() // 4) // per_start), MOST_STARTS)
         return np.concatenate(
             [self._seed(draws[first : first + size]) for first in range(0, len(draws), size)]
         )
@@ -170,22 +170,30 @@ class CudaCenters(CudaRows, CenterPrimitives):
 
     def _seed(self, draws: np.ndarray) -> np.ndarray:
         (starts, k, trials), (n, d), dtype = draws.shape, self.values.shape, self.space.dtype
-        data = (self.whole(), self.whole_weights(), n, d)
-        tiles = ceil_div(n, THREADS)
+        rows, weights, tiles = self.resident, self.whole_weights(), ceil_div(n, THREADS)
+        candidates, chosen = runtime.empty((starts, trials, d), dtype), runtime.empty((starts, k), np.int64)
         state = (
-            runtime.empty((starts, trials, d), dtype),
+            candidates,
             runtime.empty(starts, np.int64),
             runtime.empty((starts, trials, n), dtype),
             runtime.empty((starts, trials, tiles), np.float64),
         )
-        chosen = runtime.empty((starts, k), np.int64)
-        choice = (runtime.upload(draws, np.float64), k, runtime.empty((starts, trials), np.int64), chosen)
+        positions = runtime.zeros(starts * trials, np.int64)
+        choice = (runtime.upload(draws, np.float64), k, positions, chosen)
         steps_per_wait = max(1, int(WORK_PER_WAIT / (starts * n * 64 * (d + 16))))
         for step in range(-1, k):
-            arguments = (*data, step, trials, *state)
-            TRY_CANDIDATES[dtype]((tiles, starts), THREADS, *arguments)
-            CHOOSE_CANDIDATE[dtype](starts, WARP * min(trials, 16), *arguments, *choice, shared=8 * trials)
-            if (step + 2) % steps_per_wait == 0:
+            arguments = (weights, n, d, step, trials, *state)
+            for block in self.blocks(THREADS):
+                grid = (ceil_div(block.size, THREADS), starts)
+                TRY_CANDIDATES[dtype](grid, THREADS, block.rows, block.start, *arguments)
+            CHOOSE_CANDIDATE[dtype](
+                starts, WARP * min(trials, 16), rows, *arguments, *choice, shared=8 * trials
+            )
+            if rows is None:
+                runtime.upload_into(
+                    candidates, self.take(runtime.download(positions)).reshape(candidates.shape)
+                )
+            elif (step + 2) % steps_per_wait == 0:
                 runtime.wait()
         return runtime.download(chosen)
 

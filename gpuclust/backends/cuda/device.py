@@ -141,7 +141,11 @@ def as_device_array(foreign: Any) -> Any:
         foreign = foreign.detach()
     # DLPack orders the producer's work before the stream that is current on the array's device.
     with library.cuda.Device(foreign.__dlpack_device__()[1]):
-        return library.from_dlpack(foreign)
+        if str(getattr(foreign, "dtype", "")) != "torch.bfloat16":
+            return library.from_dlpack(foreign)
+        import ml_dtypes  # NumPy has no bfloat16 of its own
+
+        return library.from_dlpack(foreign.view(sys.modules["torch"].int16)).view(ml_dtypes.bfloat16)
 
 
 def to_host(array: Any) -> np.ndarray:

@@ -29,9 +29,10 @@ def assign_block(
     """Write (starts, n) labels and, if wanted, (starts, n, 2) costs as `assign_rows` defines them."""
     starts, k, d = batch.shape
     shape = Shape.of(d, k, batch.itemsize)
+    grid = (ceil_div(block.size, shape.rows), starts)
     ASSIGN_ROWS[batch.dtype, shape.code](
-        (ceil_div(block.size, shape.rows), starts), THREADS, block.rows, block.size, d, status, k, batch, labels, costs
-    )  # fmt: skip
+        grid, THREADS, block.rows, block.size, d, status, k, batch, labels, costs
+    )
 
 
 class Pass(ABC):
@@ -79,7 +80,7 @@ class Pass(ABC):
     def _arguments(self, block: Block, values: DeviceArray, status: DeviceArray | None) -> tuple[Any, ...]:
         """Return what the parameters of every summing kernel begin with."""
         place = (self.ranges.rows, self.partials, block.start // self.ranges.rows, self.ranges.count)
-        return values, block.weights, block.size, values.shape[-1], *place, status, self.k
+        return values, block.weights, block.size, np.int32(values.shape[-1]), *place, status, np.int32(self.k)
 
     def _sum_by_label(self, block: Block, values: DeviceArray, labels: DeviceArray, status: Any) -> None:
         """Sum (n, d) or (starts, n, d) values."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
+from gpuclust.backends.cuda.shapes import lanes_for
 from gpuclust.backends.memory import host_result
 from gpuclust.backends.protocol.rows import PerRow, Rows
 from gpuclust.backends.records import Extent
@@ -95,18 +96,24 @@ class CudaRows(Rows):
     def take(self, indices: np.ndarray) -> np.ndarray:
         if self.is_working and self.on_host:
             return self.values[indices]
-        if self.on_host and self.space.metric not in ROW_METRICS and self.values.dtype.kind in "fiub":
+        if self.on_host and self.space.metric not in ROW_METRICS:
             # The exact map gives the same values here as on the device, with no transfer.
             return self.space.rows_to_working(self.values[indices])
-        return runtime.download(self.gather(indices))
+        taken = np.empty((len(indices), self.n_features), self.space.dtype)
+        step = max(1, runtime.free_bytes() // (2 * taken.itemsize * self.n_features + 8) // 2)
+        for start in range(0, len(indices), step):
+            runtime.download(self.gather(indices[start : start + step]), taken[start : start + step])
+        return taken
 
     def gather(self, indices: np.ndarray) -> DeviceArray:
         """Return the working rows at these positions, on the device."""
         out = runtime.empty((len(indices), self.n_features), self.space.dtype)
-        if self._raw is None:
-            self._convert(self._upload(self.values[indices]), None, out)
+        if self._held is not None:
+            _copy_rows(self._held, runtime.upload(indices, np.int64), out)
+        elif self._raw is not None:
+            self._convert(self._raw, runtime.upload(indices, np.int64), out)
         else:
-            self._convert(self._raw, runtime.upload(np.asarray(indices), np.int64), out)
+            self._convert(self._upload(self.values[indices]), None, out)
         return out
 
     @property
@@ -180,7 +187,7 @@ class CudaRows(Rows):
         bytes_per_row: int = 0,
         work_per_row: float = 0,
     ) -> PerRow:
-        """Return an array of shape ``(n_rows, *columns)`` where `values` lives, made by ``fill(block, out)``."""
+        """Return an ``(n_rows, *columns)`` array where `values` lives, made by ``fill(block, out)``."""
         shape = (self.n_rows, *columns)
         if not self.on_host:
             result = runtime.empty(shape, dtype, what, way_out)
@@ -254,9 +261,9 @@ class CudaRows(Rows):
         space, (n, d) = self.space, out.shape
         source = (raw, self._code, *raw.strides, picks, n, d)
         if self.is_working:
-            CONVERT_ROWS[space.dtype](_row_grid(n, d), _THREADS, *source, None, 1.0, out)
+            _copy_rows(raw, picks, out)
         elif space.metric in ROW_METRICS:
-            lanes = min(32, 1 << (d - 1).bit_length())
+            lanes = lanes_for(ceil_div(d, 4))
             centred = space.metric == "correlation"
             NORMALISE_ROWS[space.dtype](
                 ceil_div(n * lanes, _THREADS), _THREADS, *source, np.int32(lanes), centred, out
@@ -272,6 +279,11 @@ class CudaRows(Rows):
         SCAN_COLUMNS(_row_grid(n, d), _THREADS, *source, found)
         if metric in ROW_METRICS:
             FIND_FLAT_ROW(ceil_div(n, _THREADS), _THREADS, *source, metric == "correlation", found)
+
+
+def _copy_rows(rows: DeviceArray, picks: DeviceArray | None, out: DeviceArray) -> None:
+    source = (rows, _TYPE_CODES.index(rows.dtype.name), *rows.strides, picks, *out.shape)
+    CONVERT_ROWS[out.dtype](_row_grid(*out.shape), _THREADS, *source, None, 1.0, out)
 
 
 def _row_grid(n: int, d: int) -> tuple[int, int]:

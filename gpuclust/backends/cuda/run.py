@@ -49,7 +49,7 @@ class DeviceRun(Run):
         self._changed = True
 
     def _split(self, state: Any) -> list[Any]:
-        """Return views of the statuses over the step counts, the objectives, and the centres over their path."""
+        """Return views of the statuses and step counts, the objectives, and the centres and their path."""
         views, offset = [], 0
         for shape, dtype in self._fields:
             end = offset + math.prod(shape) * dtype.itemsize

@@ -1,0 +1,68 @@
+"""How often a fit launches, transfers and waits, and how much device memory it takes."""
+
+import numpy as np
+import pytest
+
+from gpuclust import FuzzyCMeans, KMeans
+from gpuclust.inputs.opening import open_data
+from tests.emulator import emulation, to_device
+
+X = np.random.default_rng(0).random((6000, 4), np.float32)
+
+
+def traffic(call):
+    with emulation() as machine:
+        call()
+    return machine
+
+
+def test_a_lloyd_step_is_two_launches_and_no_transfer():
+    def fit(steps):
+        assert KMeans(40, init=X[:40], max_iter=steps, tol=0, backend="cuda").fit(X).n_iter_ == steps
+
+    more = traffic(lambda: fit(24)).counts - traffic(lambda: fit(8)).counts
+    assert (more["launches"], more["waits"], more["uploads"]) == (2 * 16, 2, 0)
+
+
+def test_a_fuzzy_step_is_two_launches_and_no_transfer():
+    def fit(steps):
+        assert FuzzyCMeans(9, m=2, init=X[:9], max_iter=steps, tol=0, backend="cuda").fit(X).n_iter_ == steps
+
+    more = traffic(lambda: fit(24)).counts - traffic(lambda: fit(8)).counts
+    assert (more["launches"], more["waits"], more["uploads"]) == (2 * 16, 2, 0)
+
+
+def test_restarts_share_their_launches():
+    def fit(starts):
+        KMeans(9, init="random", n_init=starts, refine=False, max_iter=5, random_state=0, backend="cuda").fit(
+            X
+        )
+
+    few, many = (traffic(lambda starts=starts: fit(starts)).counts for starts in (2, 30))
+    assert (many["launches"], many["waits"]) == (few["launches"], few["waits"])
+
+
+def test_plus_plus_waits_once():
+    with emulation() as machine:
+        data = open_data(X[:900], backend="cuda")
+        machine.counts.clear()
+        data.seed_plus_plus(np.random.default_rng(0).random((3, 50, 4)))
+    assert (machine.counts["launches"], machine.counts["waits"], machine.counts["uploads"]) == (102, 1, 1)
+
+
+def test_host_rows_are_uploaded_once():
+    counts = traffic(lambda: KMeans(5, random_state=0, backend="cuda").fit(X)).counts
+    assert X.nbytes <= counts["uploads_bytes"] < 1.5 * X.nbytes
+
+
+def test_device_rows_never_visit_the_host():
+    with emulation() as machine:
+        model = KMeans(5, init=X[:5], max_iter=8).fit(rows := to_device(X))
+        model.predict(rows), model.transform(rows)
+    assert machine.counts["downloads_bytes"] < len(X)
+
+
+@pytest.mark.parametrize("model", [KMeans(300), FuzzyCMeans(300, m=2, keep_memberships=False)], ids=type)
+def test_no_array_of_rows_times_clusters(model):
+    model.set_params(init=X[:300], max_iter=2, backend="cuda")
+    assert traffic(lambda: model.fit(X)).peak < 2 * X.nbytes + 48 * len(X)
