@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust._estimator import Clusterer, members_above
 from gpuclust._progress import progress
+from gpuclust.algorithms.borders import Links, Terrain, find_links
 from gpuclust.algorithms.flame import FlamePlan, FlameSolution, solve_flame
 from gpuclust.algorithms.memberships import largest_membership, place
-from gpuclust.algorithms.merging import Landscape, Links, Terrain, find_links
-from gpuclust.algorithms.neighborhoods import Graph, build_graph
+from gpuclust.algorithms.neighborhoods import Graph, Landscape, build_graph
 from gpuclust.backends.switch import choose_backend, data_class
 from gpuclust.inputs.arrays import place_of
 from gpuclust.inputs.geometry import GivenGeometry, RowGeometry, read_distances

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from scipy.sparse import csr_array
 
 from gpuclust._progress import Tick
+from gpuclust.algorithms.borders import Links, Terrain, measure
 from gpuclust.algorithms.memberships import solve_memberships
-from gpuclust.algorithms.merging import Links, Terrain, build_hierarchy, measure
+from gpuclust.algorithms.merging import build_hierarchy
 from gpuclust.algorithms.neighborhoods import Graph, Landscape, survey
 from gpuclust.backends.protocol.graph import Flow
 
