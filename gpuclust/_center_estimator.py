@@ -16,7 +16,7 @@ from gpuclust.inputs.arrays import to_host
 from gpuclust.inputs.limits import MAX_CLUSTERS
 from gpuclust.inputs.opening import check_cluster_count, deliver, nearest_labels, open_data
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real
-from gpuclust.inputs.tables import read_table
+from gpuclust.inputs.tables import Table, read_table
 
 METRICS = ("euclidean", "cosine", "correlation")
 
@@ -54,10 +54,29 @@ class CenterClusterer(Clusterer):
         self._check_parameters()
         with self._fitting(X) as table:
             check_cluster_count(table, self.n_clusters)
-            given = self._given_centers(table.values.shape[1])
+            given = self._given_centers(table)
             return self._fit_data(
                 open_data(table, sample_weight=sample_weight, centers=given, **self._opening(None))
             )
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Find the clusters, and return `labels_`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows, as for `fit`.
+        y : ignored
+            Present for pipelines.
+        sample_weight : array-like of shape (n_samples,), optional
+            How much each row counts.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            int32 labels, where `X` lives.
+        """
+        return self.fit(X, sample_weight=sample_weight).labels_
 
     def predict(self, X: Any) -> Any:
         """Label each row with its nearest centre, the lowest number on a tie.
@@ -98,7 +117,7 @@ class CenterClusterer(Clusterer):
         return {
             "backend": self.backend,
             "metric": self.metric,
-            "n_clusters": self.n_clusters,
+            "n_clusters": int(self.n_clusters),
             "fitted": fitted,
             "dtype": self._working_dtype(),
         }
@@ -109,16 +128,18 @@ class CenterClusterer(Clusterer):
         data = open_data(table, sample_weight=sample_weight, centers=centers, **self._opening(self.backend_))
         return data, data.space.centers_to_working(centers)
 
-    def _given_centers(self, n_features: int) -> np.ndarray | None:
+    def _given_centers(self, table: Table) -> np.ndarray | None:
         """Return `init` as checked float64 centres, or None if it names a method."""
         if isinstance(self.init, str):
             return None
-        shape = (self.n_clusters, n_features)
+        shape = (self.n_clusters, table.values.shape[1])
         if np.shape(self.init) != shape:
             raise ValueError(
                 f"init must name a method, or be centres of shape {shape}; got shape {np.shape(self.init)}."
             )
-        checked = open_data(read_table(self.init, "init"), backend="numpy", metric=self.metric)
+        init = read_table(self.init, "init")
+        init.check_column_order(table.columns, "X")
+        checked = open_data(init, backend="numpy", metric=self.metric)
         return to_host(checked.values).astype(np.float64)
 
     def _working_init(self, data: Data) -> str | np.ndarray:
@@ -130,7 +151,9 @@ class CenterClusterer(Clusterer):
         )
 
     def _training_rows(self, data: Data, seeds: Seeds) -> Data:
-        rows = data if self.max_samples is None else data.sample(self.max_samples, seeds.rng("max_samples"))
+        rows = (
+            data if self.max_samples is None else data.sample(int(self.max_samples), seeds.rng("max_samples"))
+        )
         rows.hold()
         return rows
 

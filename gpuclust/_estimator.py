@@ -20,6 +20,8 @@ FORMAT_VERSION = 1
 class Clusterer(ClusterMixin, BaseEstimator):
     """Base of the estimators. Their attributes are parameters, arrays and plain values only."""
 
+    _columns: list[str] | None = None
+
     @contextmanager
     def _fitting(self, X: Any) -> Iterator[Table]:
         """Read the rows to fit. A fit that fails or is interrupted leaves the estimator as it was."""
@@ -46,6 +48,10 @@ class Clusterer(ClusterMixin, BaseEstimator):
                         "Pass X[model.feature_names_in_]."
                     )
         validate_data(self, table.values if table.columns is None else X, reset=reset, skip_check_array=True)
+        # scikit-learn keeps only names that are strings, but years and wavelengths can be out of order too.
+        if reset:
+            self._columns = None if table.columns is None else list(map(str, table.columns))
+        table.check_column_order(self._columns, "the fitted data")
         return table
 
     def __getstate__(self) -> dict[str, Any]:

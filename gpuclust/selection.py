@@ -163,13 +163,15 @@ class BestK(Clusterer):
             if table.place == "dask" and not ours:
                 raise TypeError("Only KMeans and FuzzyCMeans can search a Dask array. Pass X.compute().")
             data = self._open(table, estimator, ks[-1])
-            if table.place == "device" and not isinstance(estimator, Clusterer):
+            if (table.place == "device" or table.columns is None) and not isinstance(estimator, Clusterer):
                 X = to_host(table.values)
             trials = self._trials(estimator, data, X, ks, size, seeds)
             rows = trials.data
             board = self._search(trials, ks, self.index, asked, seeds)
             self._store_picks(board.table(), rows, ks, data.n_rows, seeds)
             self.best_estimator_ = trials.fit_winner(self.best_k_, data, X)
+            if ours:
+                self.best_estimator_._columns = self._columns
             if ours and hasattr(self, "feature_names_in_"):
                 self.best_estimator_.feature_names_in_ = self.feature_names_in_
             self.labels_, self.backend_ = self.best_estimator_.labels_, data.backend

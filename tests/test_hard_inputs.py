@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust import FuzzyCMeans, KMeans
+from gpuclust import FuzzyCMeans, KMeans, metrics
 from tests.helpers import assert_close, blobs
 
 both = pytest.mark.parametrize("kind", [KMeans, FuzzyCMeans])
@@ -128,3 +129,30 @@ def test_one_wild_row_does_not_blur_the_rest(backend, kind):
     X[0], y[0] = 1e20, 3
     labels = kind(4, random_state=0).fit_predict(X)
     assert len(set(zip(labels, y, strict=True))) == len(set(labels)) == 4
+
+
+@both
+@pytest.mark.parametrize("d", [2, 20])
+@pytest.mark.parametrize("fill", [np.finfo(np.float32).min, 9.96921e36])
+def test_fill_values_do_not_blur_the_rest(backend, kind, d, fill):
+    X, y = blobs(120, d, 3, spread=0.3, dtype=np.float32)
+    X /= 100
+    clean = kind(3, n_init=1, random_state=0).fit(X)
+    X[:2], y[:2] = fill, 3
+    labels = kind(4, n_init=1, random_state=0).fit_predict(X)
+    assert len(set(zip(labels, y, strict=True))) == len(set(labels)) == 4
+    assert np.array_equal(clean.predict(X)[2:], clean.labels_[2:])
+    assert_close(metrics.pairwise_distances(X[:9], X[9:20]), cdist(X[:9], X[9:20]), 1e-6)
+
+
+def test_a_fill_value_that_float64_cannot_square_is_named():
+    X, _ = blobs(120, 2, 3)
+    X[7] = np.finfo(float).min
+    with pytest.raises(ValueError, match=r"as large as 1.8e\+308.*missing"):
+        KMeans(3).fit(X)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_starts_on_copies_of_one_row_part(seed):
+    X = np.random.default_rng(0).integers(0, 3, (300, 2))
+    assert len(set(FuzzyCMeans(5, init="random", random_state=seed).fit_predict(X))) == 5

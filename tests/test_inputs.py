@@ -179,6 +179,30 @@ def test_columns_must_match_at_predict(wrap):
         model.predict(wrap({"r": columns["r"], "g": columns["g"], "alpha": columns["b"]}))
 
 
+@pytest.mark.parametrize("estimator", [KMeans(3), FuzzyCMeans(3), BestK(k_range=[2, 3, 4]), FLAME()])
+@pytest.mark.filterwarnings("ignore:The best k")
+def test_columns_named_by_numbers_must_match_too(estimator):
+    frame = pd.DataFrame(PIXELS, columns=[450, 550, 650])
+    with pytest.raises(ValueError, match="column '650' where the fitted data has '550'"):
+        estimator.fit(frame).predict(frame[[450, 650, 550]])
+
+
+def test_columns_of_given_centres_must_match():
+    with pytest.raises(ValueError, match="init has column 'b' where X has 'r'"):
+        KMeans(3, init=FRAME[:3][["b", "g", "r"]]).fit(FRAME)
+
+
+def test_masks_count_in_a_list_of_rows():
+    with pytest.raises(ValueError, match="row 1, column 0"):
+        KMeans(2).fit([np.ma.masked_less(row, 0) for row in ([1, 2], [-9, 3], [4, 5])])
+
+
+@pytest.mark.filterwarnings("error")
+def test_narrow_numpy_integers_serve_as_parameters():
+    model = KMeans(np.int8(50), max_samples=np.uint8(80), n_init=np.int8(1))
+    assert len(set(model.fit_predict(PIXELS, None, np.ones(90)))) == 50
+
+
 @pytest.mark.parametrize(
     ("kind", "name", "value"),
     [(KMeans, "n_clusters", value) for value in (0, 91, 2.0, True, "3", 2**21)]

@@ -12,10 +12,10 @@ from gpuclust.algorithms.seeds import Seeds
 from gpuclust.backends.numpy.distances import squared_distances
 from gpuclust.backends.protocol import Data
 from gpuclust.backends.runs import Run, Status, Stopping
-from gpuclust.backends.threads import split_rows
+from gpuclust.backends.threads import serial_blas, split_rows
 
 COLLAPSED = 0.25
-"""The closest two centres have collapsed when nearer than this share of the closest two k-means centres."""
+"""Centres have collapsed when their gap is less than this share of that between k-means centres."""
 LEAST_AUTO_M = 1.01
 REFERENCE_STEPS = 12
 """Lloyd steps that turn a start into k-means centres good enough to choose m by. A warning needs fewer."""
@@ -52,14 +52,15 @@ def _lower(m: float) -> float:
     return round(1 + 0.6 * (m - 1), 6)
 
 
-def closest_gap(centers: np.ndarray) -> float:
-    """Return the distance between the closest two centres."""
-    least = np.inf
-    for part in split_rows(len(centers), 1 + (1 << 20) // len(centers)):
-        squares = squared_distances(centers[part], centers[part.start :])
-        np.fill_diagonal(squares, np.inf)
-        least = min(least, squares.min())
-    return float(np.sqrt(least))
+def nearest_gaps(centers: np.ndarray) -> np.ndarray:
+    """Return the distance from each centre to the nearest other one."""
+    least = np.empty(len(centers))
+    with serial_blas():
+        for part in split_rows(len(centers), 1 + (1 << 20) // len(centers)):
+            squares = squared_distances(centers[part], centers)
+            np.fill_diagonal(squares[:, part], np.inf)
+            least[part] = squares.min(axis=1)
+    return np.sqrt(least)
 
 
 def solve_cmeans(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds, tick: Tick = silent) -> FuzzySolution:
@@ -67,7 +68,11 @@ def solve_cmeans(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds, tick: Tick =
     threshold = plan.tol**2 * total_variance(data) if plan.tol else -1.0
     stopping = Stopping(plan.max_iter, threshold, keep_path=True)
     sample, starts, hard = _starts(data, k, plan, seeds)
-    least_gaps = [COLLAPSED * closest_gap(centers) for centers in hard]
+    least_gaps = COLLAPSED * np.array([nearest_gaps(centers) for centers in hard])
+    # A small cluster can lose its centre to a large one, and leave that no closer than some other pair. But
+    # only a centre that starts from k-means has a counterpart there to be compared with.
+    if hard is not starts or plan.m is not None:
+        least_gaps = least_gaps.min(axis=1)
 
     def lower_until_apart(rows: Data, starts: np.ndarray, m: float, stopping: Stopping) -> FuzzySolution:
         while True:
@@ -109,13 +114,18 @@ def _starts(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds) -> tuple[Data, np
             data if plan.init == "random" else sample, k, plan.init, range(plan.n_init), seeds
         )
     stopping = Stopping(REFERENCE_STEPS // (1 if plan.m is None else 3), 0.0)
-    return sample, starts, np.stack([lloyd(sample, start[None], stopping).centers[0] for start in starts])
+    hard = np.stack([lloyd(sample, start[None], stopping).centers[0] for start in starts])
+    if isinstance(plan.init, str):
+        # Centres drawn from copies of one row would never part. Lloyd's algorithm has parted them.
+        twins = [len({center.tobytes() for center in start + 0.0}) < k for start in starts]
+        starts[twins] = hard[twins]
+    return sample, starts, hard
 
 
 def _best_start(
     data: Data,
     starts: np.ndarray,
-    least_gaps: list[float],
+    least_gaps: np.ndarray,
     m: float,
     stopping: Stopping,
     tick: Tick,
@@ -133,12 +143,11 @@ def _best_start(
             if give_up and len(starts) == 1 and run.n_iter[0] >= next_look:
                 next_look += 1 + next_look // 2
                 # Far below the limit, so that it makes no difference when a back end looks.
-                if closest_gap(run.centers[0]) < least_gaps[0] / 4:
+                if (nearest_gaps(run.centers[0]) < least_gaps[0] / 4).any():
                     break
         scores = data.fuzzy_sums(run.centers, m).objective if len(starts) > 1 else np.zeros(1)
         best = int(scores.argmin())
-        return scores[best], FuzzySolution(
-            run, best, m, closest_gap(run.centers[best]) < least_gaps[first + best]
-        )
+        collapsed = (nearest_gaps(run.centers[best]) < least_gaps[first + best]).any()
+        return scores[best], FuzzySolution(run, best, m, bool(collapsed))
 
     return min(map(run_batch, range(0, len(starts), size)), key=lambda result: result[0])[1]

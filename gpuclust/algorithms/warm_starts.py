@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from gpuclust.algorithms.far_groups import far_groups
 from gpuclust.algorithms.lloyd import lloyd
 from gpuclust.algorithms.swaps import split_worst
 from gpuclust.backends.numpy.distances import squared_norms
@@ -15,6 +16,7 @@ from gpuclust.backends.protocol import Data
 from gpuclust.backends.runs import Stopping
 
 SETTLING_STEPS = 4
+ADOPTIONS = 4
 
 
 def warm_start(data: Data, k: int, solved: Mapping[int, np.ndarray], rng: np.random.Generator) -> np.ndarray:
@@ -24,8 +26,30 @@ def warm_start(data: Data, k: int, solved: Mapping[int, np.ndarray], rng: np.ran
     costs = data.cluster_costs(centers[None])
     if not costs.cost.any():
         return np.resize(centers, (k, data.n_features))
-    halves = split_worst(data, centers, costs, count, rng)
-    settled = lloyd(data, halves[None], Stopping(SETTLING_STEPS, 0.0)).centers
+    # Halving a round cluster saves about its cost over the number of features.
+    far = far_groups(data, centers, costs.cost.mean() / (4 * data.n_features))
+    halves = np.concatenate([split_worst(data, centers, costs, count, rng), data.take(far)])[: data.n_rows]
+    return _settled_and_merged(data, halves, k)
+
+
+def adopt_far_groups(data: Data, centers: np.ndarray) -> np.ndarray:
+    """Return centres whose SSE is at most that of `centers`, after offering some to small far groups."""
+    for _ in range(ADOPTIONS if len(centers) > 1 else 0):
+        costs = data.swap_costs(centers[None])
+        # Merging two clusters costs about half of removing the centre of one, or more.
+        far = far_groups(data, centers, costs.removal.min() / 3)
+        if not len(far):
+            break
+        merged = _settled_and_merged(data, np.concatenate([centers, data.take(far)]), len(centers))
+        trial = lloyd(data, merged[None], Stopping(SETTLING_STEPS, 0.0)).centers
+        if data.cluster_costs(trial).cost.sum() >= costs.cost.sum():
+            break
+        centers = trial[0]
+    return centers
+
+
+def _settled_and_merged(data: Data, centers: np.ndarray, k: int) -> np.ndarray:
+    settled = lloyd(data, centers[None], Stopping(SETTLING_STEPS, 0.0)).centers
     merged = ward_merged(settled[0].astype(np.float64), data.cluster_costs(settled).weight[0], k)
     if data.space.unit_centers:
         merged /= np.maximum(np.linalg.norm(merged, axis=1, keepdims=True), np.finfo(float).tiny)

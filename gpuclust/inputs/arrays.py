@@ -36,6 +36,6 @@ def to_host(array: Any) -> np.ndarray:
 
         return device.to_host(device.as_device_array(array))
     if is_from(array, "torch", "Tensor"):
-        tensor, torch = array.detach(), sys.modules["torch"]
-        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+        numpy_lacks = str(array.dtype).startswith(("torch.bfloat16", "torch.float8"))
+        return (array.detach().float() if numpy_lacks else array).numpy(force=True)
     return np.asarray(array)

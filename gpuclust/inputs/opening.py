@@ -1,6 +1,8 @@
 """Checks a table's values once, and hands it to a back end."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,9 @@ from gpuclust.backends.switch import choose_backend, data_class, requested_backe
 from gpuclust.inputs.arrays import place_of, to_host
 from gpuclust.inputs.limits import MAX_CENTER_VALUES
 from gpuclust.inputs.tables import TRANSPOSE_HINT, Table, read_table
+
+_LEAST_ROW = {4: 2.0**-24, 8: 2.0**-440}
+"""By a dtype's size: between smaller working rows, squared distances underflow."""
 
 
 def open_data(
@@ -43,7 +48,7 @@ def open_data(
     if centers is not None:
         extent = extent.merge(Extent(centers.min(axis=0), centers.max(axis=0)))
     working = np.dtype(dtype or working_dtype(table.values.dtype))
-    return data.prepare(Space.covering(extent.low, extent.high, working, metric, weight_unit), weights)
+    return data.prepare(_space_of([table], extent, working, metric, weight_unit), weights)
 
 
 def nearest_labels(table: Table, centers: np.ndarray, **options: Any) -> Any:
@@ -83,18 +88,13 @@ def open_pair(
     (n_left, n_features), (n_right, other_features) = (table.values.shape for table in tables)
     if n_features != other_features:
         raise ValueError(f"X has {n_features} features, but {y_name} has {other_features}.")
-    if tables[0].columns and tables[1].columns:
-        for ours, theirs in zip(tables[0].columns, tables[1].columns, strict=True):
-            if ours != theirs and theirs in tables[0].columns:
-                raise ValueError(
-                    f"{y_name} has column {theirs!r} where X has {ours!r}. Pass them in one order."
-                )
+    tables[1].check_column_order(tables[0].columns, "X")
     on_device = any(table.place == "device" for table in tables)
     work = float(n_left) * n_right * n_features
     left, right = (_place(table, backend, max(n_left, n_right), work, on_device, fitted) for table in tables)
     extent = _scan(left, tables[0], metric).merge(_scan(right, tables[1], metric))
     dtype = np.result_type(*(working_dtype(table.values.dtype) for table in tables))
-    space = Space.covering(extent.low, extent.high, dtype, metric)
+    space = _space_of(tables, extent, dtype, metric)
     return left.prepare(space), right.prepare(space)
 
 
@@ -118,7 +118,7 @@ def refuse_partitioned(X: Any, caller: str) -> None:
 
 def check_cluster_count(table: Table, n_clusters: int) -> None:
     """Raise if the table's shape cannot give that many clusters, or is plainly the wrong way round."""
-    n_rows, n_features = table.values.shape
+    (n_rows, n_features), n_clusters = table.values.shape, int(n_clusters)
     if n_clusters > n_rows:
         hint = f" {TRANSPOSE_HINT}" if n_features > n_rows else ""
         raise ValueError(f"n_samples={n_rows} should be >= n_clusters={n_clusters}.{hint}")
@@ -165,6 +165,27 @@ def _place(table: Table, backend: str, n_rows: int, work: float, on_device: bool
     data = data_class(name)(to_host(table.values) if download else table.values, may_copy=table.may_copy)
     data.came_from_device = table.place == "device"
     return data
+
+
+def _space_of(
+    tables: Sequence[Table], extent: Extent, dtype: np.dtype, metric: str, weight_unit: float = 1.0
+) -> Space:
+    """Return a space in which huge values, such as a fill value, leave other rows their distances."""
+    space = Space.covering(extent.low, extent.high, dtype, metric, weight_unit)
+    for table in tables if space.scale < 1 else ():
+        step = 1 + max(table.values.shape[0] >> 12, table.values.size >> 20)
+        rows = replace(space, dtype=np.dtype(float)).centers_to_working(to_host(table.values[::step]))
+        sizes = np.abs(rows).max(axis=1)
+        least = sizes[sizes > 0].min(initial=np.inf)
+        if least < _LEAST_ROW[dtype.itemsize]:
+            if dtype == np.float32:
+                return Space.covering(extent.low, extent.high, np.dtype(float), metric, weight_unit)
+            raise ValueError(
+                f"Values as large as {max(-extent.low.min(), extent.high.max()):.3g} leave no precision for "
+                f"the distances between rows of {table.name} as small as {space.length(least):.3g}. "
+                "If the large ones stand for missing data, drop their rows."
+            )
+    return space
 
 
 def _scan(data: Data, table: Table, metric: str) -> Extent:

@@ -34,6 +34,17 @@ class Table:
             "Drop such rows or fill them in, for example with sklearn.impute.SimpleImputer."
         )
 
+    def check_column_order(self, expected: list[Any] | None, owner: str) -> None:
+        """Raise if these are the `expected` columns, those of `owner`, in another order."""
+        if not (self.columns and expected):
+            return
+        ours, theirs = list(map(str, self.columns)), list(map(str, expected))
+        for given, wanted in zip(ours, theirs, strict=True) if sorted(ours) == sorted(theirs) else ():
+            if given != wanted:
+                raise ValueError(
+                    f"{self.name} has column {given!r} where {owner} has {wanted!r}. Pass them in one order."
+                )
+
 
 def read_table(X: Any, name: str = "X") -> Table:
     """Return `X` as a table, or raise an error that says what to pass instead."""
@@ -73,6 +84,8 @@ def _read_array(table: Table, X: Any) -> None:
     if is_from(X, "dask.dataframe", "DataFrame"):
         raise TypeError(f"{table.name} is a Dask frame. Pass {table.name}.to_dask_array().")
     try:
+        if isinstance(X, list | tuple) and any(map(np.ma.isMaskedArray, X[:1])):
+            X = np.ma.array(X)  # numpy.asarray would drop the masks
         table.values = to_host(X)
     except ValueError as error:
         raise ValueError(
@@ -117,7 +130,7 @@ def _pandas_dtype(frame: Any, column: int, dtype: Any) -> Any:
         numbers = ("boolean", "decimal", "floating", "integer", "integer-na", "mixed-integer-float", "empty")
         return np.dtype(float) if infer_dtype(frame.iloc[:, column].dropna()) in numbers else dtype
     # Nullable, Arrow and sparse columns name the NumPy type that they stand for.
-    return getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
+    return dtype.subtype if is_from(dtype, "pandas", "SparseDtype") else getattr(dtype, "numpy_dtype", dtype)
 
 
 def _polars_dtype(column: Any) -> Any:

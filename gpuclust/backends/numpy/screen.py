@@ -98,7 +98,8 @@ class Screen:
         """Return the nearest centre of each of some rows, which is one of its (k, n) `contenders`."""
         center, row = contenders[:, rows].nonzero()
         if 8 * len(row) >= len(rows) * len(centers):
-            return cdist(self.rows[rows], centers, "sqeuclidean").argmin(axis=1)
+            squares = cdist(self.rows[rows], centers, "sqeuclidean")
+            return np.where(contenders[:, rows].T, squares, np.inf).argmin(axis=1)
         squares = np.full((len(rows), len(centers)), np.inf)
         squares[row, center] = self._recheck(centers, center, rows[row])
         return squares.argmin(axis=1)
