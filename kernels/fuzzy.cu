@@ -244,6 +244,7 @@ fuzzy_step_tiles(const T* __restrict__ rows, const double* __restrict__ weights,
     __shared__ T tops[TILE_THREADS / WARP][Shape::COLUMNS];
     __shared__ Point<T, 4> pivots[LANES];
     __shared__ double units[Shape::COLUMNS];
+    __shared__ double objectives[TILE_THREADS];  // here, as the registers are full
     if (is_frozen(status)) return;
     const Range range(n, range_rows);
     const Power rule(m);
@@ -251,7 +252,7 @@ fuzzy_step_tiles(const T* __restrict__ rows, const double* __restrict__ weights,
     double* out = own_partial(partials, first_range, n_ranges, i64(k) * (d + 1) + 1);
     const int chunks = (k - 1) / Shape::COLUMNS + 1;
 
-    double objective = 0;
+    objectives[threadIdx.x] = 0;
     for (i64 first = range.begin; first < range.end; first += Shape::ROWS) {
         const int count = range.rows_from(first, Shape::ROWS);
         // Out and back, so that the last chunk's distances serve twice.
@@ -282,7 +283,8 @@ fuzzy_step_tiles(const T* __restrict__ rows, const double* __restrict__ weights,
                     Point<T, 2>& note = notes[threadIdx.x];
                     const bool real = threadIdx.x < count;
                     const double* weight = weights && real ? weights + first + threadIdx.x : nullptr;
-                    if (real) objective += rule.objective(note.at[0], note.at[1]) * (weight ? *weight : 1.0);
+                    if (real)
+                        objectives[threadIdx.x] += rule.objective(note.at[0], note.at[1]) * (weight ? *weight : 1.0);
                     note.at[1] = real ? rule.factor(note.at[1], weight) : T(Power::NO_PULL);
                 }
                 __syncthreads();
@@ -318,7 +320,7 @@ fuzzy_step_tiles(const T* __restrict__ rows, const double* __restrict__ weights,
                       first > range.begin, out + i64(center) * (d + 1));
         }
     }
-    objective = block_reduce(objective, Plus());
+    const double objective = block_reduce(objectives[threadIdx.x], Plus());
     if (threadIdx.x == 0) out[i64(k) * (d + 1)] = objective;
 }
 

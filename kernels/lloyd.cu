@@ -85,23 +85,30 @@ struct LabelTable {
     template <typename T>
     __device__ __forceinline__ void add(const T* __restrict__ rows, const double* __restrict__ weights,
                                         const int* labels, int count) {
-        constexpr int BATCH = 4;  // loads that are in flight together
+        constexpr int BATCH = 8;
         const int d = width - 1;
         for (int column = threadIdx.x; column < groups * width; column += TILE_THREADS) {
             const int f = column % width;
+            auto value_of = [&](int row) { return f < d && row < count ? rows[row * d + f] : T(1); };
+            // Updates of a column follow one another, so the next batch's loads are in flight meanwhile.
+            T next[BATCH];
+#pragma unroll
+            for (int b = 0; b < BATCH; ++b) next[b] = value_of(column / width + b * groups);
             for (int first = column / width; first < count; first += BATCH * groups) {
                 double value[BATCH];
                 int label[BATCH];
 #pragma unroll
                 for (int b = 0; b < BATCH; ++b) {
-                    const int row = lesser(first + b * groups, count - 1);
-                    label[b] = labels[row];
-                    value[b] = f < d ? rows[row * d + f] : T(1);
-                    if (weights) value[b] *= weights[row];
+                    const int row = first + b * groups;
+                    label[b] = row < count ? labels[row] : -1;
+                    value[b] = next[b];
+                    if (weights && row < count) value[b] *= weights[row];
                 }
 #pragma unroll
+                for (int b = 0; b < BATCH; ++b) next[b] = value_of(first + (BATCH + b) * groups);
+#pragma unroll
                 for (int b = 0; b < BATCH; ++b)
-                    if (first + b * groups < count) cells[label[b] * pitch + column] += value[b];
+                    if (label[b] >= 0) cells[label[b] * pitch + column] += value[b];
             }
         }
     }

@@ -77,7 +77,7 @@ __device__ __forceinline__ i64 locate(Cost cost_of, i64 count, double& target) {
 // A block a start, and a warp a trial. Takes the best trial of `step`, and draws those of the next step.
 // Without resident `rows`, the host fetches the candidates at `positions`.
 template <typename T>
-__global__ void __launch_bounds__(512)
+__global__ void __launch_bounds__(512, 1)
 choose_candidate(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, i64 d, i64 step, i64 trials,
                  T* candidates, i64* winners, const T* squares, const double* sums, const double* draws, i64 k,
                  i64* positions, i64* chosen) {

@@ -90,20 +90,20 @@ struct Tile {
         Four next_left[ROWS / LOADED], next_right[1];
         fetch(next_left, left, n_left, d, 0);
         fetch(next_right, right, n_right, d, 0);
-        for (i64 first = 0; first < d; first += TILE_DEPTH) {
+        for (int first = 0; first < int(d); first += TILE_DEPTH) {
             __syncthreads();
             store(staging.left, next_left);
             store(staging.right, next_right);
             __syncthreads();
-            if (first + TILE_DEPTH < d) {  // these loads are in flight during the arithmetic
+            if (first + TILE_DEPTH < int(d)) {  // these loads are in flight during the arithmetic
                 fetch(next_left, left, n_left, d, first + TILE_DEPTH);
                 fetch(next_right, right, n_right, d, first + TILE_DEPTH);
             }
-            const int depth = int(lesser<i64>(TILE_DEPTH, d - first));
+            const int depth = lesser(int(TILE_DEPTH), int(d) - first);
 #pragma unroll 1
-            for (int group = 0; group < depth; group += 4)
+            for (int group = 0; group < depth; group += 2)  // more at once would spill registers
 #pragma unroll
-                for (int f = 0; f < 4; ++f) add_feature<Metric>(staging, group + f);
+                for (int f = 0; f < 2; ++f) add_feature<Metric>(staging, group + f);
         }
     }
 
@@ -137,11 +137,19 @@ private:
 
     template <int N>
     static __device__ __forceinline__ void fetch(Four (&next)[N], const T* __restrict__ rows, i64 n, i64 d,
-                                                 i64 first) {
+                                                 int first) {
+        // Offsets within a tile fit an int, as d is at most 2^20. That saves registers.
+        const int last = int(lesser<i64>(n, N * LOADED)) - 1, feature = first + threadIdx.x % LOADERS * 4;
+        const bool whole = feature < int(d) && holds_points<T, 4>(rows, d);
 #pragma unroll
         for (int part = 0; part < N; ++part) {
-            const i64 source = lesser<i64>(part * LOADED + threadIdx.x / LOADERS, n - 1);
-            next[part] = load_point<T, 4>(rows, source, d, first + threadIdx.x % LOADERS * 4);
+            const T* source = rows + (lesser<int>(part * LOADED + threadIdx.x / LOADERS, last) * int(d) + feature);
+            if (whole) {
+                next[part] = *reinterpret_cast<const Four*>(source);
+            } else {
+#pragma unroll
+                for (int f = 0; f < 4; ++f) next[part].at[f] = feature + f < int(d) ? source[f] : T(0);
+            }
         }
     }
 

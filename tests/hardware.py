@@ -21,7 +21,7 @@ WORKERS = ("-n", str(min(8, os.cpu_count())))
 # Small cases that between them launch every kernel.
 SANITIZED = (
     *("tests/cuda/test_rows.py", "tests/cuda/test_kernels.py", "tests/cuda/test_hardware.py"),
-    *("-k", "not (thread_order or benchmark or forked or torch or cudf)"),
+    *("-k", "not (thread_order or benchmark or forked or torch or cudf or under_the)"),
 )
 REHEARSED = ("tests/cuda/test_hardware.py", "-k", "every_feature")
 PARTS = ("suite", "large", "memcheck", "racecheck", *BENCHMARKS)
@@ -50,8 +50,8 @@ def command_of(part, rehearse, forwarded):
     if part in BENCHMARKS:
         return [sys.executable, "-m", "benchmarks.gpu", "--parts", part, *forwarded]
     tests = [*PYTEST, "-p", "tests.hardware", *SANITIZED]
-    if rehearse:
-        return [*tests, "--collect-only"]
+    if rehearse:  # the last -k wins
+        return [*tests, "-k", "under_the_sanitizer" if part == "racecheck" else "every_feature"]
     return ["compute-sanitizer", "--tool", part, "--error-exitcode", "1", "--report-api-errors", "no", *tests]
 
 

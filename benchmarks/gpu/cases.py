@@ -31,7 +31,10 @@ class Case:
 
 
 def lloyd(X, k, steps):
-    return KMeans(k, init=X[:k], max_iter=steps, tol=0).fit(X).cluster_centers_
+    model = KMeans(k, init=X[:k], max_iter=steps, tol=0).fit(X)
+    if model.n_iter_ < steps and len(X) >= 10**6:
+        raise RuntimeError("Lloyd's algorithm ended early, so the time of a step would be wrong.")
+    return model.cluster_centers_
 
 
 def fuzzy(X, k, steps, m):

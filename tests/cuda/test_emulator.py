@@ -67,6 +67,22 @@ def test_faulty_kernels_are_caught(body, message):
     assert launch("x[t] = n;").tolist() == [64] * 64
 
 
+@pytest.mark.parametrize(
+    ("body", "blocks", "message"),
+    [
+        (REVERSE.format("__syncwarp();"), 1, "race in shared"),
+        ("__shared__ float s[64]; s[t] = 1; __ballot_sync(~0u, 1); x[t] = s[t ^ 1];", 1, "race in shared"),
+        ("x[t] += 1;", 2, "race in global"),
+        ("if (x[t + 1] > 99) x[t] = 0;", 1, "outside an array"),
+    ],
+)
+def test_the_sanitizer_catches_what_leaves_no_trace(body, blocks, message, machine):
+    machine.sanitize = True
+    with pytest.raises(LaunchError, match=message):
+        launch(body, grid=(blocks,))
+    assert launch("__shared__ float s[64]; s[t] = t; __syncwarp(); x[t] = s[t ^ 1];")[:2].tolist() == [1, 0]
+
+
 def test_faulty_launches_are_refused():
     good, count = runtime.empty(128, np.float32), np.int32(64)
     for arguments in [
@@ -118,6 +134,8 @@ def test_the_stand_in_offers_nothing_that_cupy_lacks(cupy):
     for name, ours, real in pairs:
         if isinstance(ours, type) and issubclass(ours, Exception):
             assert issubclass(real, ours.__base__), name
+        elif isinstance(ours, int):
+            assert ours == real, name
         elif callable(ours) and name not in ("ndarray", "routine") and ours.__name__ != "routine":
             taken, offered = parameter_names(ours), parameter_names(real)
             assert [parameter for parameter in offered if parameter in taken] == taken, name

@@ -13,7 +13,7 @@ from benchmarks.gpu.__main__ import main as benchmark
 from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, metrics
 from gpuclust.backends.cuda import device, runtime
 from gpuclust.inputs.arrays import to_host
-from tests.emulator import to_device
+from tests.emulator import emulation, to_device
 from tests.helpers import assert_close, blobs
 
 X, LABELS = blobs(5000, 3, 4, spread=0.3, dtype="float32")
@@ -26,10 +26,8 @@ def cupy():
     return runtime.cupy()
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("d", [2, 7, 35])
-def test_every_feature_on_device_input(cuda, d, dtype):
-    rows, labels = blobs(300 if cuda else 1500, d, 3, spread=0.2, seed=3, dtype=dtype)
+def check_every_feature(n, d, dtype):
+    rows, labels = blobs(n, d, 3, spread=0.2, seed=3, dtype=dtype)
 
     def answers(rows, labels):
         fuzzy = FuzzyCMeans(3, random_state=0).fit(rows)
@@ -53,6 +51,18 @@ def test_every_feature_on_device_input(cuda, d, dtype):
         expected = answers(rows, labels)
     for found, wanted in zip(answers(to_device(rows), to_device(labels)), expected, strict=True):
         assert_close(to_host(found), wanted, 1e-3, 1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("d", [2, 7, 35])
+def test_every_feature_on_device_input(cuda, d, dtype):
+    check_every_feature(300 if cuda else 1500, d, dtype)
+
+
+@pytest.mark.parametrize("d", [2, 18])
+def test_no_race_or_overrun_under_the_sanitizer_of_the_emulator(d):
+    with emulation(sanitize=True):
+        check_every_feature(270, d, "float32")
 
 
 def test_the_benchmark_writes_its_report(tmp_path):

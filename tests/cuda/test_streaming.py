@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuclust import BestK, FuzzyCMeans, KMeans, metrics
-from gpuclust.backends.cuda import rows
+from gpuclust.backends.cuda import rows, runtime
 from tests.emulator import emulation, to_device, to_host
 from tests.helpers import blobs
 
@@ -82,7 +82,7 @@ def test_long_passes_are_cut_so_that_ctrl_c_is_noticed(monkeypatch):
     with emulation() as machine:
         whole = KMeans(4, init=X[:4], backend="cuda").fit(X)
         waits = machine.counts.pop("waits")
-        monkeypatch.setattr(rows, "WORK_PER_WAIT", 50_000)
+        monkeypatch.setattr(runtime, "work_per_wait", lambda dtype: 50_000)
         cut = KMeans(4, init=X[:4], backend="cuda").fit(X)
         assert machine.counts["waits"] >= waits + 4 * cut.n_iter_
     assert_identical([cut.cluster_centers_, cut.inertia_], [whole.cluster_centers_, whole.inertia_])

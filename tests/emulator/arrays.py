@@ -24,6 +24,7 @@ class Allocation:
         store = np.full(n_bytes + 3 * GUARD, POISON, np.uint8)
         start = GUARD + -store.ctypes.data % GUARD
         self.bytes = store[start : start + n_bytes]
+        self.bounds = store.ctypes.data + start, store.ctypes.data + start + n_bytes
         self.guards = store[start - GUARD : start], store[start + n_bytes : start + n_bytes + GUARD]
         for guard in self.guards:
             guard[:] = np.frombuffer(GUARD_BYTES, np.uint8)

@@ -18,6 +18,7 @@ KERNEL_FLAGS = (
     *("-fno-gnu-unique", "-fvisibility-inlines-hidden", "-Wl,-Bsymbolic", "-Werror=return-type"),
     *("-fsanitize=alignment,bounds", "-nodefaultlibs", "-lm", "-lc"),
 )
+SANITIZER_FLAGS = ("-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0")
 ENTRY = """
 extern "C" void entry(void** arguments) {{ emulator::call(&{0}, arguments); }}
 extern "C" const char* signature() {{ return emulator::signature(&{0}); }}
@@ -47,19 +48,21 @@ def build(source, flags):
 
 @cache
 def scheduler():
+    source = (HERE / "scheduler.cpp").read_text() + (HERE / "sanitizer.h").read_text()
     # PyDLL keeps the interpreter's lock, so launches from several threads take turns.
-    library = ctypes.PyDLL(build((HERE / "scheduler.cpp").read_text(), ("-O2",)), ctypes.RTLD_GLOBAL)
+    library = ctypes.PyDLL(build(source, ("-O2",)), ctypes.RTLD_GLOBAL)
     library.launch.restype = ctypes.c_char_p
-    library.launch.argtypes = [*[ctypes.c_void_p] * 4, ctypes.c_int, ctypes.c_uint64, ctypes.c_bool]
+    library.launch.argtypes = [*[ctypes.c_void_p] * 5, ctypes.c_int, ctypes.c_uint64, ctypes.c_bool]
     return library
 
 
 @cache
-def load_kernel(code, expression):
+def load_kernel(code, expression, sanitize):
     """Return one instantiation's library, and the C++ types of its parameters."""
     scheduler()
     shim = (HERE / "shim.h").read_text().replace("#pragma once", "")
-    library = ctypes.PyDLL(build(f"{shim}\n#line 1\n{code}{ENTRY.format(expression)}", KERNEL_FLAGS))
+    source = f"{shim}\n#line 1\n{code}{ENTRY.format(expression)}"
+    library = ctypes.PyDLL(build(source, KERNEL_FLAGS + SANITIZER_FLAGS * sanitize))
     library.signature.restype = ctypes.c_char_p
     library.anchor.restype = ctypes.c_void_p
     listed = re.search(r"A = \{(.*)\}", library.signature().decode())[1]

@@ -1,5 +1,6 @@
 """The state of the emulated computer: its GPUs, what it has counted, and the faults it is told to have."""
 
+import os
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
@@ -27,6 +28,8 @@ class Machine:
     compiles: bool = True
     seed: int = 0
     """Decides the order of blocks and threads."""
+    sanitize: bool = field(default_factory=lambda: bool(os.environ.get("GPUCLUST_EMULATOR_SANITIZE")))
+    """Whether every access is checked for races and overruns, which is many times slower."""
     used: int = 0
     peak: int = 0
     counts: Counter = field(default_factory=Counter)

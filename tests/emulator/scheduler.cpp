@@ -11,7 +11,12 @@ struct uint3 { unsigned x, y, z; };
 uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 constexpr int MOST_THREADS = 1024, STACK_BYTES = 1 << 17, MOST_SHARED = 48 << 10, GUARD = 1024, POISON = 0xff;
+constexpr int STACK_SPACING = STACK_BYTES + 320;  // keeps the tops of the stacks out of each other's cache sets
 alignas(16) thread_local unsigned char dynamic_shared_bytes[MOST_SHARED + GUARD];
+
+namespace emulator {
+enum Exchange { SHUFFLE, BALLOT, MATCH, WARP_BARRIER };
+}
 
 namespace {
 struct Fiber {
@@ -32,6 +37,13 @@ Bits random_state;
 void (*kernel)(void**);
 void** kernel_arguments;
 char fault[256];
+char* const stacks = static_cast<char*>(malloc(size_t(MOST_THREADS) * STACK_SPACING));
+struct Segment { char* inside; char* start; size_t size; } static_shared;
+
+// What sanitizer.h reads.
+Bits blocks_run, blocks_before_launch;
+int barriers_passed, warp_barriers_passed[MOST_THREADS / 32];
+const char* const* allocations;
 
 unsigned random_below(unsigned bound) {
     random_state = random_state * 6364136223846793005ull + 1442695040888963407ull;
@@ -71,6 +83,7 @@ void release_block() {
         make_ready(at_barrier[i], 0);
     }
     n_at_barrier = votes = 0;
+    ++barriers_passed;
 }
 
 void release_lanes(int warp, unsigned mask) {
@@ -84,12 +97,13 @@ void release_lanes(int warp, unsigned mask) {
         if (fiber.kind != lanes[__builtin_ctz(group)].kind) fail("different warp operations met in warp", warp);
         if (fiber.value) ballot |= rest & -rest;
     }
+    warp_barriers_passed[warp] += lanes[__builtin_ctz(group)].kind == emulator::WARP_BARRIER;
     const int floor = n_ready;
     for (unsigned rest = group; rest; rest &= rest - 1) {
         Fiber& fiber = lanes[__builtin_ctz(rest)];
-        if (fiber.kind == 0) {
+        if (fiber.kind == emulator::SHUFFLE) {
             fiber.result = group >> fiber.source & 1 ? lanes[fiber.source].value : ~0ull;
-        } else if (fiber.kind == 1) {
+        } else if (fiber.kind != emulator::MATCH) {
             fiber.result = ballot;
         } else {
             unsigned same = 0;
@@ -116,11 +130,9 @@ void fiber_main() {
 }
 
 __attribute__((noinline)) void create_fiber(int thread) {
-    static char* stacks = static_cast<char*>(malloc(size_t(MOST_THREADS) * (STACK_BYTES + 320)));
     ucontext_t context;
     getcontext(&context);
-    // The odd spacing keeps the tops of the stacks out of each other's cache sets.
-    context.uc_stack = {stacks + size_t(thread) * (STACK_BYTES + 320), 0, STACK_BYTES};
+    context.uc_stack = {stacks + size_t(thread) * STACK_SPACING, 0, STACK_BYTES};
     makecontext(&context, fiber_main, 0);
     current = thread;
     fibers[thread].exists = true;
@@ -130,6 +142,7 @@ __attribute__((noinline)) void create_fiber(int thread) {
 __attribute__((noinline)) void run_block(int n_threads) {
     n_ready = n_at_barrier = votes = 0;
     n_alive = n_threads;
+    ++blocks_run;
     for (int warp = 0; warp * 32 < n_threads; ++warp) {
         alive[warp] = n_threads - warp * 32 >= 32 ? ~0u : (1u << n_threads % 32) - 1;
         waiting[warp] = 0;
@@ -138,8 +151,6 @@ __attribute__((noinline)) void run_block(int n_threads) {
     if (!__builtin_setjmp(host)) run_next();
     if (!fault[0] && n_alive) snprintf(fault, sizeof fault, "deadlock: %d threads wait for ever", n_alive);
 }
-
-struct Segment { char* inside; char* start; size_t size; };
 
 int find_segment(dl_phdr_info* info, size_t, void* data) {
     Segment& segment = *static_cast<Segment*>(data);
@@ -169,8 +180,6 @@ constexpr unsigned PLAIN_FLOATS = 0x1f80, FLUSHED_FLOATS = 0x9fc0;
 }  // namespace
 
 namespace emulator {
-enum Exchange { SHUFFLE, BALLOT, MATCH };
-
 int lane() { return current % 32; }
 
 int block_barrier(int line, bool vote) {
@@ -200,12 +209,14 @@ extern "C" void __ubsan_handle_type_mismatch_v1(Location* at, void*) { fail("mis
 extern "C" void __ubsan_handle_out_of_bounds(Location* at, void*) { fail("index out of bounds on line", at->line); }
 
 // Returns what went wrong, or an empty string. `anchor` lies in the kernel's static shared memory.
+// `bounds` holds the start and end of each argument's allocation, and then a null.
 extern "C" const char* launch(void (*entry)(void**), char* anchor, void** arguments, const unsigned* sizes,
-                              int dynamic_bytes, Bits seed, bool flush) {
+                              const char* const* bounds, int dynamic_bytes, Bits seed, bool flush) {
+    allocations = bounds, blocks_before_launch = blocks_run;
     kernel = entry, kernel_arguments = arguments, random_state = seed, fault[0] = 0;
     gridDim = {sizes[0], sizes[1], sizes[2]};
     blockDim = {sizes[3], sizes[4], sizes[5]};
-    Segment shared{anchor, nullptr, 0};
+    Segment& shared = static_shared = {anchor, nullptr, 0};
     dl_iterate_phdr(find_segment, &shared);
     if (shared.size + dynamic_bytes > MOST_SHARED + 16) return "more than 48 KB of shared memory";
 

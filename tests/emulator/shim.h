@@ -17,7 +17,7 @@ constexpr int warpSize = 32;
 
 namespace emulator {
 typedef unsigned long long Bits;
-enum Exchange { SHUFFLE, BALLOT, MATCH };
+enum Exchange { SHUFFLE, BALLOT, MATCH, WARP_BARRIER };
 // Returns how many threads passed a true `vote`.
 int block_barrier(int line, bool vote);
 Bits warp_exchange(Exchange kind, unsigned mask, Bits value, int source);
@@ -59,7 +59,7 @@ inline void __threadfence_block() {}
 inline unsigned __ballot_sync(unsigned mask, int vote) {
     return unsigned(emulator::warp_exchange(emulator::BALLOT, mask, vote != 0, 0));
 }
-inline void __syncwarp(unsigned mask = ~0u) { __ballot_sync(mask, 0); }
+inline void __syncwarp(unsigned mask = ~0u) { emulator::warp_exchange(emulator::WARP_BARRIER, mask, 0, 0); }
 inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
 inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
 template <typename T>
@@ -88,8 +88,9 @@ inline T __shfl_up_sync(unsigned mask, T value, unsigned step, int width = 32) {
 
 // Fibers switch only at barriers, so plain updates are atomic. Float atomics are left out on purpose:
 // their sums depend on the order of arrival.
+#define UNCHECKED inline __attribute__((noinline, no_sanitize_thread))
 #define ATOMIC(T, name, update) \
-    inline T name(T* place, T value) { const T old = *place; *place = update; return old; }
+    UNCHECKED T name(T* place, T value) { const T old = *place; *place = update; return old; }
 #define INTEGER_FUNCTIONS(T)                                      \
     ATOMIC(T, atomicMin, value < old ? value : old)               \
     ATOMIC(T, atomicMax, value > old ? value : old)               \
@@ -100,7 +101,7 @@ inline T __shfl_up_sync(unsigned mask, T value, unsigned step, int width = 32) {
 #define COUNTING_ATOMICS(T)                                       \
     ATOMIC(T, atomicAdd, old + value)                             \
     ATOMIC(T, atomicExch, value)                                  \
-    inline T atomicCAS(T* place, T expected, T value) {           \
+    UNCHECKED T atomicCAS(T* place, T expected, T value) {        \
         const T old = *place;                                     \
         if (old == expected) *place = value;                      \
         return old;                                               \

@@ -37,7 +37,7 @@ class LaunchError(RuntimeError):
 class RawKernel:
     def __init__(self, code, name):
         self.name = name
-        self._library, self._parameters = compiler.load_kernel(code, name)
+        self._library, self._parameters = compiler.load_kernel(code, name, machine().sanitize)
 
     def __call__(self, grid, block, args, *, shared_mem=0):
         if not all(isinstance(value, tuple) for value in (grid, block, args)):
@@ -50,6 +50,7 @@ class RawKernel:
         packed = b"".join(self._packed(place, value).ljust(8) for place, value in enumerate(args))
         values = (ctypes.c_uint64 * len(args)).from_buffer_copy(packed)
         first = ctypes.addressof(values)
+        bounds = [end for value in args if isinstance(value, ndarray) for end in value._allocation.bounds]
         state = machine()
         state.counts["launches"] += 1
         state.launched.append((self.name, state.device, state.stream))
@@ -58,6 +59,7 @@ class RawKernel:
             self._library.anchor(),
             (ctypes.c_void_p * len(args))(*range(first, first + len(packed), 8)),
             (ctypes.c_uint * 6)(*sizes),
+            (ctypes.c_void_p * (len(bounds) + 1))(*bounds),
             shared_mem,
             state.seed * 1_000_003 + state.counts["launches"],
             "<float" in self.name,
@@ -132,6 +134,9 @@ cuda = SimpleNamespace(
     nvrtc=SimpleNamespace(getVersion=_nvrtc_version),
     runtime=SimpleNamespace(
         CUDARuntimeError=CUDARuntimeError,
+        cudaDevAttrMultiProcessorCount=16,
+        cudaDevAttrSingleToDoublePrecisionPerfRatio=87,
+        deviceGetAttribute=lambda attrib, device: {16: 132, 87: 2}[attrib],
         getDevice=lambda: machine().device,
         getDeviceCount=_device_count,
         memGetInfo=lambda: (machine().memory - machine().used, machine().memory),

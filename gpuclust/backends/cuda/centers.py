@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.passes import MOST_STARTS, CostPass, FuzzyPass, LloydPass, Pass, assign_block
-from gpuclust.backends.cuda.rows import WORK_PER_WAIT, Block, CudaRows
+from gpuclust.backends.cuda.rows import Block, CudaRows
 from gpuclust.backends.cuda.run import DeviceRun
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
 from gpuclust.backends.cuda.shapes import THREADS, TILES, WARP, Ranges, Shape, lanes_for
@@ -54,7 +54,7 @@ class CudaCenters(CudaRows, CenterPrimitives):
         return DeviceRun(LloydPass(self, *batch.shape[:2]), batch, stopping, self.center_sums)
 
     def start_fuzzy(self, batch: np.ndarray, m: float, stopping: Stopping) -> Run:
-        step = FuzzyPass(self, *batch.shape[:2], m)
+        step = FuzzyPass(self, len(batch), batch.shape[1], m)
         return DeviceRun(step, batch, stopping, lambda centers: self.fuzzy_sums(centers, m))
 
     def assign(self, centers: np.ndarray) -> tuple[PerRow, ClusterCosts]:
@@ -180,7 +180,7 @@ class CudaCenters(CudaRows, CenterPrimitives):
         )
         positions = runtime.zeros(starts * trials, np.int64)
         choice = (runtime.upload(draws, np.float64), k, positions, chosen)
-        steps_per_wait = max(1, int(WORK_PER_WAIT / (starts * n * 64 * (d + 16))))
+        steps_per_wait = max(1, int(self.work_per_wait / (starts * n * 64 * (d + 16))))
         for step in range(-1, k):
             arguments = (weights, n, d, step, trials, *state)
             for block in self.blocks(THREADS):

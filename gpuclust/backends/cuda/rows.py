@@ -59,6 +59,9 @@ class Block:
 class CudaRows(Rows):
     """`values` is a host array or a CuPy array. Either is uploaded or converted once, if memory allows."""
 
+    work_per_wait: float
+    """Instructions to queue between two waits, so that Ctrl-C is noticed."""
+
     def __init__(self, values: Any, first_row: int = 0, may_copy: bool = True) -> None:
         super().__init__(values, first_row, may_copy)
         self.on_host = isinstance(values, np.ndarray)
@@ -75,6 +78,7 @@ class CudaRows(Rows):
     def prepare(self, space: Space, weights: Any = None) -> Self:
         self._held = self._weights = self._origin = None
         self._placed = False
+        self.work_per_wait = runtime.work_per_wait(space.dtype)
         return super().prepare(space, weights)
 
     def scan(self, metric: str) -> Extent:
@@ -159,8 +163,8 @@ class CudaRows(Rows):
         if held is None:  # a widened block is no larger than the user's array
             most = min(max(self.values.nbytes, _ALWAYS_HELD), _STREAMED_BYTES) // row_bytes
             step = min(step, max(multiple, most - most % multiple))
-        if work_per_row * step > WORK_PER_WAIT:
-            step = multiple * max(1, int(WORK_PER_WAIT / work_per_row / multiple))
+        if work_per_row * step > self.work_per_wait:
+            step = multiple * max(1, int(self.work_per_wait / work_per_row / multiple))
         buffer = (
             None
             if held is not None

@@ -9,7 +9,6 @@ import numpy as np
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.device import on_own_device
 from gpuclust.backends.cuda.passes import FuzzyPass, Pass
-from gpuclust.backends.cuda.rows import WORK_PER_WAIT
 from gpuclust.backends.cuda.runtime import FLOATS, Kernel, ceil_div
 from gpuclust.backends.cuda.shapes import THREADS, WARP, lanes_for
 from gpuclust.backends.records import CenterSums
@@ -34,7 +33,9 @@ class DeviceRun(Run):
         self.device_id = step.data.device_id
         self._pass = step
         self._fuzzy = isinstance(step, FuzzyPass)
-        affordable = min(WORK_PER_WAIT / (step.work_per_row * step.data.n_rows), _PATH_BYTES / centers.nbytes)
+        affordable = min(
+            step.data.work_per_wait / (step.work_per_row * step.data.n_rows), _PATH_BYTES / centers.nbytes
+        )
         # Streamed rows would be uploaded even for steps that are not taken.
         self._steps = 1 if step.data.resident is None else int(min(max(affordable, 1), STEPS_PER_LOOK))
         starts = len(centers)

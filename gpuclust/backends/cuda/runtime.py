@@ -49,6 +49,16 @@ def free_bytes() -> int:
     return min(free, limit - pool.used_bytes()) if limit else free
 
 
+def work_per_wait(dtype: np.dtype) -> float:
+    """Return how many instructions to queue between two waits: at most about half a second of them."""
+    api = cupy().cuda.runtime
+    device = api.getDevice()
+    work = 5e10 * api.deviceGetAttribute(api.cudaDevAttrMultiProcessorCount, device)
+    if dtype.itemsize == 8:  # 2 times slower than float32 on some GPUs, and 64 times on others
+        work /= api.deviceGetAttribute(api.cudaDevAttrSingleToDoublePrecisionPerfRatio, device)
+    return work
+
+
 def _allocate(
     make: Callable[..., DeviceArray], shape: Any, dtype: Any, what: str, way_out: str
 ) -> DeviceArray:
