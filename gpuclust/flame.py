@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Self
 
@@ -131,8 +132,7 @@ class FLAME(Clusterer):
             This estimator, fitted. It keeps a copy of the rows, for `predict`.
         """
         n_clusters = self._check_parameters()
-        refuse_partitioned(X, "FLAME")
-        with self._fitting(X) as table:
+        with self._fitting(X) as table, _device_of(table.values):
             check_cluster_count(table, n_clusters if isinstance(n_clusters, int) else 1)
             count = usable_neighbors(int(self.n_neighbors), table, own=True, stacklevel=3)
             geometry = self._open(table, count)
@@ -162,7 +162,9 @@ class FLAME(Clusterer):
         array of shape (n_samples,)
             Labels, with −1 for the outlier group, where `X` lives. The fitted rows get `labels_`.
         """
-        return _deliver(largest_membership(self.predict_proba(X)), place_of(X) == "device")
+        table = self._read(X, reset=False)
+        with _device_of(table.values):
+            return _deliver(largest_membership(self._place(table)), table.place == "device")
 
     def predict_proba(self, X: Any) -> csr_array:
         """Return each row's memberships: the weighted mean of those of its nearest fitted rows.
@@ -177,24 +179,7 @@ class FLAME(Clusterer):
         scipy.sparse.csr_array of shape (n_samples, n_clusters_ + 1)
             Laid out like `memberships_`. A copy of a fitted row gets that row's memberships.
         """
-        refuse_partitioned(X, "FLAME")
-        table, graph = self._read(X, reset=False), Graph(**self._graph)
-        if self._metric == "precomputed":
-            given = GivenGeometry(table)
-            given.require_neighbors(self.n_neighbors_, own=False)
-            distances, neighbors = given.search_for(graph.rows, graph.distinct, self.n_neighbors_)
-            resolution = given.resolution
-        else:
-            fitted = Table(self._rows, place_of(self._rows))
-            data, queries = open_pair(
-                fitted, table, backend=self.backend, metric=self._metric, fitted=self.backend_
-            )
-            geometry = RowGeometry(data)
-            distances, neighbors = geometry.search_for(queries, graph.rows, self.n_neighbors_)
-            resolution = geometry.resolution
-        return place(
-            distances, graph.rows[neighbors], self.memberships_, self._plan["by_distance"], resolution
-        )
+        return self._place(self._read(X, reset=False))
 
     def cut(self, n_clusters: int | str | None) -> Any:
         """Return the labels for another number of clusters, without a new neighbour search.
@@ -215,8 +200,9 @@ class FLAME(Clusterer):
             check_integer("n_clusters", wanted, 1, len(graph.distinct))
         on_device = place_of(self.labels_) == "device"
         backend = choose_backend(self.backend, len(graph.distinct), 0, on_device, self.backend_)
-        solution = self._solve(graph, wanted, FlamePlan(**self._plan), lambda *_: links, backend)
-        return _deliver(largest_membership(solution.memberships)[graph.distinct], on_device)
+        with _device_of(self.labels_):
+            solution = self._solve(graph, wanted, FlamePlan(**self._plan), lambda *_: links, backend)
+            return _deliver(largest_membership(solution.memberships)[graph.distinct], on_device)
 
     def members(self, threshold: float = 0.5, names: Any = None) -> list[np.ndarray]:
         """List the rows that belong to each cluster by more than a threshold.
@@ -253,6 +239,7 @@ class FLAME(Clusterer):
         return _check_n_clusters(self.n_clusters)
 
     def _read(self, X: Any, reset: bool) -> Table:
+        refuse_partitioned(X, "FLAME")
         if not reset:
             check_is_fitted(self)
         if (self.metric if reset else self._metric) != "precomputed" or not issparse(X):
@@ -276,6 +263,25 @@ class FLAME(Clusterer):
         given.require_neighbors(count, own=True)
         self.backend_, self._rows = choose_backend(self.backend, n_rows, 0, table.place == "device"), None
         return given
+
+    def _place(self, table: Table) -> csr_array:
+        graph = Graph(**self._graph)
+        if self._metric == "precomputed":
+            given = GivenGeometry(table)
+            given.require_neighbors(self.n_neighbors_, own=False)
+            distances, neighbors = given.search_for(graph.rows, graph.distinct, self.n_neighbors_)
+            resolution = given.resolution
+        else:
+            fitted = Table(self._rows, place_of(self._rows))
+            data, queries = open_pair(
+                fitted, table, backend=self.backend, metric=self._metric, fitted=self.backend_
+            )
+            geometry = RowGeometry(data)
+            distances, neighbors = geometry.search_for(queries, graph.rows, self.n_neighbors_)
+            resolution = geometry.resolution
+        return place(
+            distances, graph.rows[neighbors], self.memberships_, self._plan["by_distance"], resolution
+        )
 
     def _solve(
         self,
@@ -324,6 +330,11 @@ def _check_n_clusters(value: Any) -> int | str | None:
     if isinstance(value, str):
         check_option("n_clusters", value, ("auto",), "None or an integer")
     return check_integer("n_clusters", value, 1)
+
+
+def _device_of(array: Any) -> AbstractContextManager[Any]:
+    """Make the GPU that holds an array the current one."""
+    return array.device if place_of(array) == "device" else nullcontext()
 
 
 def _deliver(per_row: np.ndarray, on_device: bool) -> Any:

@@ -1,5 +1,5 @@
-// Exact nearest neighbours. No distance matrix is written: each query's row of the result serves as a max-heap
-// of its best candidates, ordered by distance and then by row number, and is sorted at the end.
+// Exact nearest neighbours. No distance matrix is written: each query keeps its best candidates in a max-heap,
+// ordered by distance and then by row number. A heap lies in shared memory, or else in its row of the result.
 //
 // Few features: rows are sorted along a Z-order curve and cut into chunks with bounding boxes. A thread holds
 // one query, and a block reads only the chunks that can still improve one of its queries.
@@ -9,10 +9,22 @@
 constexpr int CHUNK = 128;  // rows under one box, and the threads of a block that searches them
 
 template <typename T>
+struct Strided {
+    T* first;
+    int stride;
+
+    __device__ __forceinline__ T& operator[](int i) const { return first[i * stride]; }
+};
+
+template <typename T>
 struct Heap {
-    T* values;
-    int* numbers;
+    Strided<T> values;
+    Strided<int> numbers;
     int count;
+
+    static __device__ __forceinline__ Heap in_row(T* distances, int* indices, i64 row, i64 count) {
+        return {{distances + row * count, 1}, {indices + row * count, 1}, int(count)};
+    }
 
     static __device__ __forceinline__ bool nearer(T value, int number, T other, int other_number) {
         return value < other || (value == other && number < other_number);
@@ -40,12 +52,12 @@ struct Heap {
         return values[0] > 0 ? values[0] : T(-1);
     }
 
-    __device__ __forceinline__ void sort(bool root, double unit) {
+    __device__ __forceinline__ void sort_into(const Heap& out, bool root, double unit) {
         for (int last = count - 1; last >= 0; --last) {
             const T value = values[0];
             const int number = numbers[0];
             replace_top(last, values[last], numbers[last]);
-            values[last] = T((root ? sqrt(value) : value) * unit), numbers[last] = number;
+            out.values[last] = T((root ? sqrt(value) : value) * unit), out.numbers[last] = number;
         }
     }
 };
@@ -96,7 +108,8 @@ __global__ void __launch_bounds__(CHUNK, 4)
     search_chunks(const T* __restrict__ queries, const i64* __restrict__ query_names,
                   const T* __restrict__ query_boxes, i64 n_queries, const i64* __restrict__ landing,
                   const T* __restrict__ rows, const i64* __restrict__ row_names, const T* __restrict__ boxes, i64 n,
-                  i64 first_block, i64 d, i64 count, bool root, double unit, T* distances, int* indices) {
+                  bool shared_heaps, i64 first_block, i64 d, i64 count, bool root, double unit, T* distances,
+                  int* indices) {
     __shared__ Point<T, D> staged[CHUNK];
     __shared__ int staged_names[CHUNK];
     __shared__ unsigned in_reach[CHUNK / WARP];
@@ -104,7 +117,12 @@ __global__ void __launch_bounds__(CHUNK, 4)
     const bool real = block * CHUNK + threadIdx.x < n_queries;
     const Point<T, D> point = load_point<T, D>(queries, query, d);
     const int own = landing ? -1 : int(query_names[query]);
-    Heap<T> heap{distances + query_names[query] * count, indices + query_names[query] * count, int(count)};
+    const Heap<T> result = Heap<T>::in_row(distances, indices, query_names[query], count);
+    Heap<T> heap = result;
+    if (shared_heaps) {
+        heap.values = {dynamic_shared<T>() + threadIdx.x, CHUNK};
+        heap.numbers = {reinterpret_cast<int*>(dynamic_shared<T>() + count * CHUNK) + threadIdx.x, CHUNK};
+    }
     if (real) heap.clear();
     T worst = real ? infinity<T>() : T(-1);
 
@@ -140,13 +158,14 @@ __global__ void __launch_bounds__(CHUNK, 4)
                 }
             }
     }
-    if (real) heap.sort(root, unit);
+    if (real) heap.sort_into(result, root, unit);
 }
 
-// With `own`, the queries are the rows.
+// With `own`, the queries are the rows. So that few queries fill the GPU, the grid's y cuts the rows into
+// ranges of `span`, each with a result of its own.
 template <typename T, typename Metric>
-__global__ void __launch_bounds__(TILE_THREADS)
-    search_tiles(const T* __restrict__ queries, i64 n_queries, const T* __restrict__ rows, i64 n, bool own,
+__global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
+    search_tiles(const T* __restrict__ queries, i64 n_queries, const T* __restrict__ rows, i64 n, bool own, i64 span,
                  i64 first_block, i64 d, i64 count, bool root, double unit, T* distances, int* indices) {
     typedef Tile<T> Pairs;
     constexpr int R = sizeof(Pairs::at) / sizeof(Pairs::at[0]);
@@ -154,7 +173,7 @@ __global__ void __launch_bounds__(TILE_THREADS)
     __shared__ T worst[Pairs::ROWS];
     const i64 first = (first_block + blockIdx.x) * Pairs::ROWS;
     const auto heap_of = [=](int place) {
-        return Heap<T>{distances + (first + place) * count, indices + (first + place) * count, int(count)};
+        return Heap<T>::in_row(distances, indices, blockIdx.y * n_queries + first + place, count);
     };
     const bool keeps_query = threadIdx.x < Pairs::ROWS && first + threadIdx.x < n_queries;
     if (keeps_query) heap_of(threadIdx.x).clear();
@@ -162,7 +181,8 @@ __global__ void __launch_bounds__(TILE_THREADS)
 
     const int lane = threadIdx.x % WARP;
     const unsigned own_half = lane < TILE_LANES ? 0xffffu : 0xffff0000u;
-    for (i64 start = 0; start < n; start += Pairs::COLUMNS) {
+    n = lesser(n, (blockIdx.y + 1) * span);
+    for (i64 start = blockIdx.y * span; start < n; start += Pairs::COLUMNS) {
         Pairs tile;
         tile.template compute<Metric>(staging, queries + first * d, n_queries - first, rows + start * d, n - start, d);
         unsigned hits = 0;  // a bit for each of this thread's pairs that may enter a heap
@@ -186,7 +206,24 @@ __global__ void __launch_bounds__(TILE_THREADS)
         }
     }
     __syncthreads();
-    if (keeps_query) heap_of(threadIdx.x).sort(root, unit);
+    if (keeps_query) heap_of(threadIdx.x).sort_into(heap_of(threadIdx.x), root, unit);
+}
+
+// Joins the sorted results of the ranges. A thread takes a query.
+template <typename T>
+__global__ void merge_ranges(const T* __restrict__ values, const int* __restrict__ numbers, i64 ranges,
+                             i64 n_queries, i64 count, bool root, double unit, T* distances, int* indices) {
+    const i64 query = global_thread();
+    if (query >= n_queries) return;
+    Heap<T> heap = Heap<T>::in_row(distances, indices, query, count);
+    heap.clear();
+    T worst = infinity<T>();
+    for (i64 range = 0; range < ranges; ++range) {
+        const i64 first = (range * n_queries + query) * count;
+        for (i64 at = first; at < first + count && values[at] <= worst; ++at)
+            worst = heap.offer(values[at], numbers[at]);
+    }
+    heap.sort_into(heap, root, unit);
 }
 
 // A hash of each row, for finding copies. A thread takes a row.

@@ -15,7 +15,7 @@ from tests.helpers import assert_close, blobs
 
 
 def published_flame(X, count=10, threshold=-2.0, metric="euclidean", weights="rank"):
-    """Return densities, supporting objects, outliers and directly solved memberships, for rows without ties."""
+    """Return densities, supporting objects, outliers and directly solved memberships. Allows no ties."""
     n, table = len(X), cdist(X, X, "cityblock" if metric == "manhattan" else metric)
     np.fill_diagonal(table, np.inf)
     neighbors = np.argsort(table, axis=1)[:, :count]
@@ -101,7 +101,7 @@ def test_krylov_solver_and_its_fallback(monkeypatch, krylov_steps):
 
 def test_dropped_entries_that_add_up_are_recovered(monkeypatch):
     solve = memberships._all_corrections
-    monkeypatch.setattr(memberships, "_all_corrections", lambda s, e, floor, t: solve(s, e, 300 * floor, t))
+    monkeypatch.setattr(memberships, "_all_corrections", lambda s, e, floor, t: solve(s, e, 100 * floor, t))
     assert_solves(blobs(900, 6, 1)[0], backend="numpy")
 
 

@@ -76,6 +76,20 @@ def test_any_shape(n, d, count, own):
         assert_exact(X, min(count, n - 1), None if own else X[::2] * 0.9, backend=backend)
 
 
+@pytest.mark.parametrize("n_queries", [1, 150])
+def test_many_rows_are_searched_range_by_range(backend, monkeypatch, n_queries):
+    monkeypatch.setattr("gpuclust.backends.numpy.graph._STREAMED_VALUES", 9000)
+    X = blobs(1500, 30, 4, dtype=np.float16)[0]
+    assert_exact(X, 3, X[:n_queries] + 1, metric="cosine", atol=1e-7)
+
+
+def test_thousands_of_copies_in_a_tree():
+    X = blobs(2500, 2, 2)[0]
+    X[300:] = X[0]
+    assert_exact(X, 4, backend="numpy")
+    assert_exact(X, 4, X[:400] + 0.01, backend="numpy")
+
+
 def test_too_many_neighbours_warns(backend):
     X = blobs(6, 2, 2)[0]
     with pytest.warns(UserWarning, match="n_neighbors=6 .* using 5"):

@@ -27,7 +27,7 @@ class Borders:
     left: np.ndarray
     right: np.ndarray
     contact: np.ndarray
-    """The summed rank weights of the edges between the two."""
+    """The summed weights of the edges between the two."""
     length: np.ndarray
     """The same sum of weight × log length."""
 
@@ -75,7 +75,7 @@ def measure(graph: Graph, landscape: Landscape, power: float, n_features: int) -
     dimension = max(1 / max(growth, 1 / min(n_features + 0.5, 64)), 1.0)
     # Copies stand for rows that would otherwise lie that much closer together.
     crowding = None if copies is None else np.log(copies) / (2 * dimension)
-    own_length = np.empty(n_rows)
+    own_length, reach = np.empty(n_rows), graph.distances[:, -1].astype(np.float64)
 
     def crossing(part: slice) -> list[tuple[np.ndarray, ...]]:
         neighbors, lengths = graph.neighbors[part], power * np.log(graph.distances[part], dtype=np.float64)
@@ -85,7 +85,9 @@ def measure(graph: Graph, landscape: Landscape, power: float, n_features: int) -
         theirs = basin.take(neighbors)
         edges = np.flatnonzero(theirs != basin[part, None])
         row, rank = np.divmod(edges, count)
-        shares = weights[rank]
+        # An edge that is too long to be returned, like a stray row's into a cluster, joins little.
+        returned = reach.take(neighbors.take(edges)) / graph.distances[part].take(edges)
+        shares = weights[rank] * np.square(np.square((returned**power).clip(0.25, 1)))
         found = Borders.summed(
             basin[part][row], theirs.take(edges), shares, shares * lengths.take(edges), n_basins
         )

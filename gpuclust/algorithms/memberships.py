@@ -1,15 +1,15 @@
 """FLAME's third and fourth steps: sparse memberships within a tolerance, and the labels they give."""
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array, hstack
+from scipy.sparse import csc_array, csr_array, hstack, vstack
 
 from gpuclust._progress import Tick
-from gpuclust.algorithms.neighborhoods import Graph, Landscape, neighbor_weights, over_rows
+from gpuclust.algorithms.neighborhoods import RANGE_EDGES, Graph, Landscape, neighbor_weights, over_rows
 from gpuclust.backends.memory import require_host_memory
 from gpuclust.backends.protocol.graph import BLOCK_COLUMNS, Flow, Walk
-from gpuclust.backends.threads import for_each
+from gpuclust.backends.threads import fold, for_each, split_rows
 
-_PEAK_BYTES = 48
+_PEAK_BYTES = 40
 """Bytes an entry while the result is put together."""
 _WAY_OUT = 'Pass n_clusters="auto" or a smaller number, or raise tol.'
 
@@ -25,17 +25,15 @@ def solve_memberships(
     flow: type[Flow],
     tick: Tick,
 ) -> csr_array:
-    """Return the distinct rows' memberships, given each supporting object's `cluster` and `position` in space."""
+    """Return the distinct rows' memberships, given each supporting object's `cluster` and `position`."""
     n_rows, n_clusters, count = len(graph.rows), int(cluster.max()) + 1, landscape.count
     home = cluster.astype(np.int32)[landscape.basin]
     home[landscape.outliers] = n_clusters
-    starts = np.arange(n_rows + 1, dtype=np.int32)
-    guess = csr_array((np.ones(n_rows), home, starts), shape=(n_rows, n_clusters + 1))
     if home.min() == home.max():
-        return guess
+        return _certain(home, n_clusters + 1)
 
     # The solvers work on stretches of rows and blocks of columns, so both are put in spatial order.
-    rows = np.sort(position[landscape.basin].astype(np.int64) << 32 | starts[:-1]).astype(np.int32)
+    rows = np.sort(position[landscape.basin].astype(np.int64) << 32 | np.arange(n_rows)).astype(np.int32)
     columns = np.argsort(np.bincount(cluster, position) / np.bincount(cluster), kind="stable").astype(
         np.int32
     )
@@ -54,17 +52,38 @@ def solve_memberships(
     solver = flow(Walk(neighbors, weights, new_column[home[rows]], len(columns)))
 
     # Half of tol goes to the solver. The rest covers dropping small entries and restoring the rows' sums.
-    error, floor = tol / 2, tol / min(4 * len(columns), 64)
+    error, floor = tol / 2, tol / min(4 * len(columns), 32)
     while True:
-        change = _all_corrections(solver, error, floor, tick)
-        change.indices = rows[change.indices]
-        by_row = csr_array(csc_array((change.data, change.indices, change.indptr), shape=change.shape))
+        change = _all_corrections(solver, error, floor, tick).tocsr()
+        memberships = _corrected(home[rows], change, columns, n_clusters + 1, tol - error)
         del change
-        by_row = csr_array((by_row.data, columns[by_row.indices], by_row.indptr), shape=guess.shape)
-        memberships = _summing_to_one(by_row + guess, tol - error)
         if memberships is not None:
-            return memberships
-        error, floor = error / 8, floor / 8
+            return memberships[new_row]
+        error, floor = error / 2, floor / 8
+
+
+def _certain(home: np.ndarray, n_columns: int) -> csr_array:
+    """Return full membership of each row's home."""
+    starts = np.arange(len(home) + 1, dtype=np.int32)
+    return csr_array((np.ones(len(home)), home, starts), shape=(len(home), n_columns))
+
+
+def _corrected(
+    home: np.ndarray, change: csr_array, columns: np.ndarray, n_columns: int, slack: float
+) -> csr_array | None:
+    """Return finished rows, or None if some lack too much. Column j of `change` is for ``columns[j]``."""
+
+    def finish(part: slice) -> list[csr_array | None]:
+        starts = change.indptr[part.start : part.stop + 1]
+        span = slice(starts[0], starts[-1])
+        entries = change.data[span], columns.take(change.indices[span]), starts - starts[0]
+        piece = csr_array(entries, shape=(len(starts) - 1, n_columns))
+        piece.sort_indices()
+        return [_summing_to_one(piece + _certain(home[part], n_columns), slack)]
+
+    parts = split_rows(len(home), RANGE_EDGES * len(home) // (change.nnz + len(home)))
+    pieces = fold(finish, parts, list.__add__)
+    return None if any(piece is None for piece in pieces) else vstack(pieces, format="csr")
 
 
 def _inverse(order: np.ndarray) -> np.ndarray:
@@ -112,7 +131,6 @@ def _summing_to_one(memberships: csr_array, slack: float) -> csr_array | None:
     shares *= np.repeat(step, sizes)
     memberships.data += shares
     np.minimum(memberships.data, 1, out=memberships.data)
-    memberships.sort_indices()
     return memberships
 
 

@@ -11,7 +11,7 @@ from gpuclust.algorithms.neighborhoods import components
 
 _LINK_CONTACT = 0.002
 """The contact of two parts that no edge joins: about that of one last neighbour in ten."""
-_AFFINITY_VALLEY, _SEPARATION_VALLEY = 6.0, 5.0
+_VALLEY = 5.0
 """How much a valley in the density counts against the contact across it."""
 _TYPICAL_SIZE, _TYPICAL_CONTACT = 5.0, 0.75
 _CHANCE, _CLEAR = 3.0, 22.0
@@ -49,7 +49,7 @@ class _Round:
 
 
 def build_hierarchy(terrain: Terrain, links: Links, basin: np.ndarray, power: float) -> Hierarchy:
-    """Merge all basins. The merges inside the natural clusters come first, so those are one of its cuts."""
+    """Merge all basins, and count the clusters that stand out."""
     touching, n_basins = terrain.borders, len(terrain.size)
     borders = Borders(
         np.append(touching.left, basin[links.left]),
@@ -60,10 +60,9 @@ def build_hierarchy(terrain: Terrain, links: Links, basin: np.ndarray, power: fl
     rounds = list(_agglomerate(borders, terrain))
     if not rounds:
         return Hierarchy(basin[:0], basin[:0], np.zeros(1, np.intp), 1)
-    splits = _lasting_splits(rounds, terrain.mass)
-    order = np.lexsort((-np.concatenate([merges.affinity for merges in rounds]), splits))
+    order = np.argsort(-np.concatenate([merges.affinity for merges in rounds]), kind="stable")
     left, right = np.concatenate([merges.sides for merges in rounds], axis=1)[:, order]
-    return Hierarchy(left, right, _leaf_order(rounds, n_basins), int(splits.sum()) + 1)
+    return Hierarchy(left, right, _leaf_order(rounds, n_basins), _count_lasting(rounds, terrain.mass))
 
 
 def _agglomerate(borders: Borders, terrain: Terrain) -> Iterator[_Round]:
@@ -76,15 +75,13 @@ def _agglomerate(borders: Borders, terrain: Terrain) -> Iterator[_Round]:
     while len(left):
         smaller, larger = np.minimum(size[left], size[right]), np.maximum(size[left], size[right])
         valleys = [across / contact - length[side] / size[side] for side in (left, right)]
-        affinity = (
-            np.log(contact / (smaller * np.sqrt(larger))) - _AFFINITY_VALLEY * (valleys[0] + valleys[1]) / 2
-        )
+        affinity = np.log(contact / (smaller * np.sqrt(larger))) - _VALLEY * (valleys[0] + valleys[1]) / 2
         mutual = _first_choices(left, right, affinity, n_basins)
         keeping, joining = sides = np.stack([left[mutual], right[mutual]])
         # Seen from the sparser side, a mere step in density is no valley.
         depth = np.minimum(*valleys)[mutual] * (terrain.dimension / 2) ** 1.5
         expected = _TYPICAL_CONTACT * (smaller[mutual] / _TYPICAL_SIZE) ** growth
-        separation = _SEPARATION_VALLEY * depth + np.log(expected / contact[mutual])
+        separation = _VALLEY * depth + np.log(expected / contact[mutual])
         weakest[keeping] = np.minimum(affinity[mutual], weakest[sides].min(axis=0))
         yield _Round(sides, weakest[keeping], separation)
 
@@ -110,34 +107,27 @@ def _first_choices(left: np.ndarray, right: np.ndarray, affinity: np.ndarray, n_
     return pairs[(choice[left] == pairs) & (choice[right] == pairs)]
 
 
-def _lasting_splits(rounds: list[_Round], mass: np.ndarray) -> np.ndarray:
-    """Return which merges lie between the groups that have the greatest sum of mass × life.
+def _count_lasting(rounds: list[_Round], mass: np.ndarray) -> int:
+    """Return the number of disjoint groups that have the greatest sum of mass × life.
 
-    A group lives from the greatest separation inside it, its level, to the level of the group that it joins.
+    A group lives from its level, the greatest separation inside it, to the level of the group that it joins.
     """
-    mass, level, of_parts = mass.copy(), np.full(len(mass), _CHANCE), np.zeros(len(mass))
-    outlasts = []
+    mass, level = mass.copy(), np.full(len(mass), _CHANCE)
+    of_parts, n_parts = np.zeros(len(mass)), np.ones(len(mass), np.intp)
     for merges in rounds:
         sides, merged = merges.sides, merges.sides[0]
         total = mass[sides].sum(axis=0)
-        # A separation inside a small part says little about a much larger whole.
-        inherited = (level[sides] - _FADING * np.log(total / mass[sides])).max(axis=0)
-        new_level = np.maximum(merges.separation, inherited).clip(_CHANCE, _CLEAR)
+        # A separation that concerns a small part says little about a much larger whole.
+        inherited = (level[sides] + _FADING * np.log(mass[sides] / total)).max(axis=0)
+        own = merges.separation + _FADING * np.log(2 * mass[sides].min(axis=0) / total)
+        new_level = np.maximum(own, inherited).clip(_CHANCE, _CLEAR)
         whole = mass[sides] * _life(level[sides], new_level)
-        outlasts.append(whole >= of_parts[sides])
+        n_parts[merged] = np.where(whole >= of_parts[sides], 1, n_parts[sides]).sum(axis=0)
         of_parts[merged] = np.maximum(whole, of_parts[sides]).sum(axis=0)
         mass[merged], level[merged] = total, new_level
-
-    root, is_whole, splits = rounds[-1].sides[0], np.zeros(len(mass), bool), []
-    by_chance = _WHOLE + math.log(len(mass)) / 2
-    is_whole[root] = (level[root] < by_chance) & (
-        mass[root] * _life(level[root], by_chance) >= of_parts[root]
-    )
-    for merges, lasting in zip(reversed(rounds), reversed(outlasts), strict=True):
-        inside = is_whole[merges.sides[0]]
-        splits.append(~inside)
-        is_whole[merges.sides] = inside | lasting
-    return np.concatenate(splits[::-1])
+    root = rounds[-1].sides[0, 0]
+    whole = mass[root] * _life(level[root], _WHOLE + math.log(len(mass)) / 2)
+    return 1 if whole >= of_parts[root] else int(n_parts[root])
 
 
 def _life(level: np.ndarray, until: np.ndarray | float) -> np.ndarray:

@@ -17,7 +17,7 @@ Found = tuple[np.ndarray, np.ndarray]
 
 
 class RowGeometry:
-    """Distances between rows. Times `unit` they are in the user's units, and to the `power` they are lengths."""
+    """Distances between rows. `unit` turns them into the user's, and `power` into lengths."""
 
     def __init__(self, data: Data) -> None:
         self.data, self.n_rows, self.unit = data, data.n_rows, data.space.distance_unit
@@ -60,7 +60,7 @@ class GivenGeometry:
     unit = power = 1.0
 
     def __init__(self, table: Table) -> None:
-        self.matrix = table.values if issparse(table.values) else to_host(table.values)
+        self.matrix: Any = table.values if issparse(table.values) else to_host(table.values)
         self.n_rows = self.matrix.shape[0]
         for part in split_rows(self.n_rows, self.n_rows if issparse(self.matrix) else 256):
             _check_distances(self.matrix[part], part.start, table)
@@ -76,7 +76,7 @@ class GivenGeometry:
             sizes = np.bincount(entries.row[(entries.row != entries.col) | (not own)], minlength=self.n_rows)
             if sizes.min() < count:
                 raise ValueError(
-                    f"Row {sizes.argmin()} of the sparse graph X has {sizes.min()} neighbours, but n_neighbors="
+                    f"Row {sizes.argmin()} of the sparse X has {sizes.min()} neighbours, but n_neighbors="
                     f"{count}. Lower n_neighbors, or store more neighbours, with those at distance 0."
                 )
 

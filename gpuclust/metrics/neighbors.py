@@ -33,7 +33,7 @@ def nearest_neighbors(
     Returns
     -------
     distances : array of shape (n_queries, n_neighbors)
-        Ascending in each row. float32 if that holds the input, else float64. CuPy if the queries are on a GPU.
+        Ascending in each row. float32 if that holds the input, else float64. CuPy for queries on a GPU.
     indices : array of shape (n_queries, n_neighbors)
         The positions of those rows in `X`, as int64.
 
@@ -62,7 +62,7 @@ def nearest_neighbors(
 
 
 def usable_neighbors(count: int, table: Table, own: bool, stacklevel: int) -> int:
-    """Return `count`, lowered with a warning if the table has fewer rows. With `own`, one row is the query."""
+    """Return `count`, lowered with a warning if the table has fewer rows. With `own`, one is the query."""
     n_rows = table.values.shape[0]
     if n_rows > MAX_GRAPH_ROWS:
         raise ValueError(f"X has {n_rows:,} rows; the limit of a neighbour search is {MAX_GRAPH_ROWS:,}.")

@@ -4,7 +4,6 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from gpuclust.backends.cuda import runtime
-from gpuclust.backends.cuda.rows import WORK_PER_WAIT
 from gpuclust.backends.cuda.runtime import DeviceArray, Kernel, ceil_div
 from gpuclust.backends.numpy.flow import LEAST_RESIDUAL, NumpyFlow
 from gpuclust.backends.protocol.graph import BLOCK_COLUMNS, Walk
@@ -36,11 +35,12 @@ class CudaFlow(NumpyFlow):
         stride = count if len(walk.weights) > 1 else 0
         self._graph = runtime.upload(walk.neighbors), runtime.upload(walk.weights), stride, n, count
         self._home = runtime.upload(walk.home)
+        self._work_per_wait = runtime.work_per_wait(np.dtype(np.float32))
         self._longest_walk = self._bound_lengths()
 
     def _sweeps_between_checks(self, done: int, cells: int) -> int:
         """Check ever more rarely, as each check makes the host wait."""
-        affordable = int(WORK_PER_WAIT / (_EDGE_WORK * cells * self.walk.neighbors.shape[1]))
+        affordable = int(self._work_per_wait / (_EDGE_WORK * cells * self.walk.neighbors.shape[1]))
         return max(1, min(8 + done // 4, affordable))
 
     def _bound_lengths(self) -> float | None:

@@ -1,6 +1,6 @@
 """Nearest neighbours on a GPU: the host code of ``neighbors.cu``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.flow import CudaFlow
-from gpuclust.backends.cuda.rows import WORK_PER_WAIT, CudaRows
+from gpuclust.backends.cuda.rows import CudaRows
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
 from gpuclust.backends.memory import require_host_memory
 from gpuclust.backends.protocol.graph import NEIGHBORS_WAY_OUT, Flow, GraphPrimitives
@@ -20,6 +20,7 @@ BOUND_CHUNKS = Kernel("neighbors.cu", "bound_chunks", FLOATS)
 CURVE_POSITIONS = Kernel("neighbors.cu", "curve_positions", FLOATS)
 SEARCH_CHUNKS = Kernel("neighbors.cu", "search_chunks", FLOATS, (2, 4, 8), _METRICS)
 SEARCH_TILES = Kernel("neighbors.cu", "search_tiles", FLOATS, _METRICS)
+MERGE_RANGES = Kernel("neighbors.cu", "merge_ranges", FLOATS)
 FINGERPRINT_ROWS = Kernel("neighbors.cu", "fingerprint_rows", FLOATS)
 
 _BLOCK_QUERIES = 128
@@ -28,6 +29,12 @@ _THREADS = 256
 _BOXED_FEATURES = 8
 _FULL_GRID = 264
 """Blocks that keep a large GPU busy."""
+_SHARED_HEAP_BYTES = 36 << 10
+_RANGE_ROWS = 100
+"""The least rows of a range for each neighbour, so that filling its own heaps is a small part of its work."""
+
+_Outputs = tuple[int, bool, float, DeviceArray, DeviceArray]
+"""The neighbours a query, whether to take roots, the unit, the distances and the indices."""
 
 
 @dataclass
@@ -47,36 +54,15 @@ class CudaGraph(CudaRows, GraphPrimitives):
 
     def neighbors(self, count: int, queries: Self | None = None, unit: float = 1.0) -> tuple[PerRow, PerRow]:
         asking, dtype, kind = queries or self, self.space.dtype, self.space.distance
-        (n, d), n_queries = (self.n_rows, self.n_features), asking.n_rows
-        what = f"{count:,} neighbours of each row"
+        n_queries, what = asking.n_rows, f"{count:,} neighbours of each row"
         if asking.on_host:
             require_host_memory(what, n_queries * count * (dtype.itemsize + 12), NEIGHBORS_WAY_OUT)
         rows = self.whole()
-        points = runtime.on_current_device(queries.whole()) if queries else rows
+        points = runtime.on_current_device(queries.whole()) if queries else None
         distances = runtime.empty((n_queries, count), dtype, what, NEIGHBORS_WAY_OUT)
         indices = runtime.empty((n_queries, count), np.int32, what, NEIGHBORS_WAY_OUT)
-        metric = _METRICS[kind == Distance.MANHATTAN]
-        if d <= _BOXED_FEATURES:
-            along_curve = _curve_through(rows)
-            ours = theirs = along_curve(rows)
-            landing = None
-            if queries:
-                ours = along_curve(points)
-                landing = runtime.cupy().searchsorted(theirs.positions, ours.positions)
-            launch, threads = SEARCH_CHUNKS[dtype, runtime.point_width(d), metric], _BLOCK_QUERIES
-            sides: tuple = (ours.rows, ours.names, ours.boxes, n_queries, landing)
-            sides += (theirs.rows, theirs.names, theirs.boxes, n)
-            pairs = min(n, (100 * count) << d) + n // _BLOCK_QUERIES
-        else:
-            launch, threads = SEARCH_TILES[dtype, metric], _THREADS
-            sides, pairs = (points, n_queries, rows, n, queries is None), n
-        blocks = ceil_div(n_queries, _BLOCK_QUERIES)
-        step = max(_FULL_GRID, int(WORK_PER_WAIT / (_BLOCK_QUERIES * pairs * (2 * d + 3))))
-        for first in range(0, blocks, step):
-            if first:
-                runtime.wait()
-            outputs = kind == Distance.EUCLIDEAN, float(unit), distances, indices
-            launch(min(step, blocks - first), threads, *sides, first, d, count, *outputs)
+        search = self._search_chunks if self.n_features <= _BOXED_FEATURES else self._search_tiles
+        search(rows, points, (count, kind == Distance.EUCLIDEAN, float(unit), distances, indices))
         return asking.deliver(distances), asking.deliver(indices)
 
     def fingerprints(self) -> np.ndarray:
@@ -85,6 +71,47 @@ class CudaGraph(CudaRows, GraphPrimitives):
             ceil_div(self.n_rows, _THREADS), _THREADS, self.whole(), self.n_rows, self.n_features, prints
         )
         return runtime.download(prints)
+
+    def _batches(self, n_queries: int, pairs: float) -> Iterator[tuple[int, int]]:
+        """Yield the first block and the blocks of each launch, where a query meets `pairs` rows."""
+        blocks = ceil_div(n_queries, _BLOCK_QUERIES)
+        step = max(_FULL_GRID, int(self.work_per_wait / (_BLOCK_QUERIES * pairs * (2 * self.n_features + 3))))
+        for first in range(0, blocks, step):
+            if first:
+                runtime.wait()
+            yield first, min(step, blocks - first)
+
+    @property
+    def _metric(self) -> str:
+        return _METRICS[self.space.distance == Distance.MANHATTAN]
+
+    def _search_chunks(self, rows: DeviceArray, queries: DeviceArray | None, outputs: _Outputs) -> None:
+        (n, d), count, along_curve = rows.shape, outputs[0], _curve_through(rows)
+        theirs = along_curve(rows)
+        ours = theirs if queries is None else along_curve(queries)
+        landing = None if queries is None else runtime.cupy().searchsorted(theirs.positions, ours.positions)
+        shared = count * _BLOCK_QUERIES * (rows.itemsize + 4)
+        shared = shared if shared <= _SHARED_HEAP_BYTES else 0
+        inputs = (ours.rows, ours.names, ours.boxes, len(ours.rows), landing)
+        among = theirs.rows, theirs.names, theirs.boxes, n
+        launch = SEARCH_CHUNKS[rows.dtype, runtime.point_width(d), self._metric]
+        for first, blocks in self._batches(len(ours.rows), min(n, (100 * count) << d) + n // _BLOCK_QUERIES):
+            launch(blocks, _BLOCK_QUERIES, *inputs, *among, shared > 0, first, d, *outputs, shared=shared)
+
+    def _search_tiles(self, rows: DeviceArray, queries: DeviceArray | None, outputs: _Outputs) -> None:
+        (n, d), count, points = rows.shape, outputs[0], rows if queries is None else queries
+        ranges = 2 * _FULL_GRID // ceil_div(len(points), _BLOCK_QUERIES)
+        span = max(ceil_div(n, max(ranges, 1)), _RANGE_ROWS * count)
+        ranges, partial = ceil_div(n, span), outputs
+        if ranges > 1:
+            shape = ranges, len(points), count
+            partial = count, False, 1.0, runtime.empty(shape, rows.dtype), runtime.empty(shape, np.int32)
+        inputs = points, len(points), rows, n, queries is None, span
+        for first, blocks in self._batches(len(points), n):
+            SEARCH_TILES[rows.dtype, self._metric]((blocks, ranges), _THREADS, *inputs, first, d, *partial)
+        if ranges > 1:
+            grid = ceil_div(len(points), _THREADS)
+            MERGE_RANGES[rows.dtype](grid, _THREADS, *partial[3:], ranges, len(points), *outputs)
 
 
 def _boxes(rows: DeviceArray) -> DeviceArray:

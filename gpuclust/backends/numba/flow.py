@@ -4,10 +4,11 @@ Pushing a row adds its residual to its value, and passes the weighted residual t
 neighbour. That is FLAME's update for one row. A queue holds the rows whose residual has changed.
 """
 
+import math
 import threading
 
 import numpy as np
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, csr_array
 
 from gpuclust.backends.numba.jit import helper, kernel, scratch
 from gpuclust.backends.numba.simd import bits, fma, item, lanes, load, splat, store
@@ -16,12 +17,10 @@ from gpuclust.backends.protocol.graph import BLOCK_COLUMNS, Walk
 
 _CALL_EDGES = 1 << 25
 """Edges in one compiled call, which Ctrl-C has to wait for."""
-_LENGTH_SLACK = 0.75
-_LENGTH_PUSHES = 60
-_COLUMN_PUSHES = 1500
+_LENGTH_SLACK = 0.9
+_LENGTH_PUSHES = 150
+_COLUMN_PUSHES = 1000
 """Pushes a row beyond which a walk counts as slow, for its expected lengths and for its columns."""
-_OVERSHOOT = 1.3
-"""Pushing more than the residual anticipates what flows back."""
 _HEAD, _WAITING, _REACHED = range(3)
 
 
@@ -73,6 +72,7 @@ def push_columns(
     seed_lanes: np.ndarray,
     seed_values: np.ndarray,
     limit: float,
+    overshoot: float,
     slots: np.ndarray,
     rows: np.ndarray,
     cells: np.ndarray,
@@ -99,7 +99,7 @@ def push_columns(
             residual = load(cells, at)
             if not bits(abs(residual) > limit):
                 continue
-            amount = residual * _OVERSHOOT
+            amount = residual * overshoot
             store(cells, at, residual - amount)
             store(cells, at + BLOCK_COLUMNS, load(cells, at + BLOCK_COLUMNS) + amount)
             edges += item(starts, row + 1) - item(starts, row) + 1
@@ -128,15 +128,15 @@ class NumbaFlow(NumpyFlow):
         inflow = steps.tocsc()
         self._edges = inflow.indptr.astype(np.int64), inflow.indices.astype(np.int32, copy=False), inflow.data
         # The guess is off only where a row and its neighbours have different homes.
-        guess = csc_array((np.ones(n_rows), (np.arange(n_rows), walk.home)), shape=(n_rows, walk.n_columns))
-        border = np.flatnonzero(np.einsum("ik->i", walk.home.take(walk.neighbors) != walk.home[:, None]))
-        guess = guess.tocsr()
+        guess = csr_array((np.ones(n_rows), walk.home, np.arange(n_rows + 1)), shape=(n_rows, walk.n_columns))
+        border = np.flatnonzero((walk.home.take(walk.neighbors) != walk.home[:, None]).any(axis=1))
         self._seeds = csc_array(steps[border] @ guess - guess[border])
         self._border = border.astype(np.int32)
-        self._longest_walk = self._bound_lengths()
+        self._lengths = self._bound_lengths()
         self._local = threading.local()
 
-    def _bound_lengths(self) -> float | None:
+    def _bound_lengths(self) -> tuple[float, float] | None:
+        """Return upper estimates of the mean and the longest expected walk, or None if walks are slow."""
         n_rows = len(self.walk.home)
         lengths, residual = np.zeros(n_rows), np.ones(n_rows)
         queue, state = np.arange(n_rows + 1, dtype=np.int32), np.array([0, n_rows])
@@ -145,33 +145,41 @@ class NumbaFlow(NumpyFlow):
             allowance -= push_lengths(*self._edges, lengths, residual, queue, state)
             if allowance < 0:
                 return None
-        return float(lengths.max()) / (1 - _LENGTH_SLACK)
+        lengths /= 1 - _LENGTH_SLACK
+        return float(lengths.mean()), float(lengths.max())
 
     def corrections(self, columns: range, error: float, floor: float) -> csc_array:
-        if self._longest_walk is None:
-            return super().corrections(columns, error, floor)
-        n_rows = len(self.walk.home)
+        if self._lengths is not None:
+            mean, longest = self._lengths
+            # Pushing more than the residual anticipates what flows back, the more so in long walks.
+            # That can diverge on a lopsided graph, where plain pushing cannot.
+            for overshoot in (min(2 / (1 + math.sqrt(12 / max(mean, 12))), 1.75), 1.0):
+                if found := self._push(columns, error / longest, overshoot):
+                    rows, values = found
+                    lane, slot = np.nonzero(np.abs(values) > floor)
+                    starts = np.searchsorted(lane, np.arange(len(columns) + 1)).astype(np.int32)
+                    shape = len(self.walk.home), len(columns)
+                    return csc_array((values[lane, slot], rows[slot], starts), shape=shape)
+        return super().corrections(columns, error, floor)
+
+    def _push(self, columns: range, limit: float, overshoot: float) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the rows reached and their values, a column in each row, or None on failure to converge."""
+        n_rows, count = self.walk.neighbors.shape
         if not hasattr(self._local, "arrays"):
             slots, rows, queue = (np.full(size, -1, np.int32) for size in (n_rows, n_rows, n_rows + 1))
             cells = scratch(2 * BLOCK_COLUMNS * n_rows, np.dtype(np.float64))
             self._local.arrays = slots, rows, cells, queue, np.zeros(n_rows, np.int8)
         slots, rows, cells, _, queued = self._local.arrays
         ends = self._seeds.indptr[columns.start : columns.stop + 1]
-        span = slice(ends[0], ends[-1])
-        seeds = self._border[self._seeds.indices[span]], np.arange(len(columns)).repeat(np.diff(ends))
-        seeds += (self._seeds.data[span],)
-        state, edges, limit = np.zeros(3, np.int64), 0, error / self._longest_walk
-        while edges <= _COLUMN_PUSHES * state[_REACHED] * self.walk.neighbors.shape[1] + _CALL_EDGES:
-            edges += push_columns(*self._edges, *seeds, limit, *self._local.arrays, state)
-            seeds = tuple(array[:0] for array in seeds)
-            if not state[_WAITING]:
+        span, seed_lanes = slice(ends[0], ends[-1]), np.arange(len(columns)).repeat(np.diff(ends))
+        seeds = [self._border[self._seeds.indices[span]], seed_lanes, self._seeds.data[span]]
+        state, edges = np.zeros(3, np.int64), 0
+        while True:
+            edges += push_columns(*self._edges, *seeds, limit, overshoot, *self._local.arrays, state)
+            seeds, reached = [array[:0] for array in seeds], rows[: state[_REACHED]]
+            values = cells.reshape(n_rows, 2, BLOCK_COLUMNS)[: len(reached), 1, : len(columns)]
+            bounded = values.min(initial=0) > -4 and values.max(initial=0) < 4
+            if not (state[_WAITING] and bounded and edges <= _COLUMN_PUSHES * len(reached) * count):
                 break
-        reached = rows[: state[_REACHED]]
         slots[reached], queued[: len(reached)] = -1, 0
-        values = cells.reshape(n_rows, 2, BLOCK_COLUMNS)[: len(reached), 1, : len(columns)].T
-        # Overshooting can diverge on a lopsided graph, and rounding would then have spoilt the residuals.
-        if state[_WAITING] or not np.abs(values).max(initial=0) < 2:
-            return super().corrections(columns, error, floor)
-        lane, slot = np.nonzero(np.abs(values) > floor)
-        starts = np.searchsorted(lane, np.arange(len(columns) + 1)).astype(np.int32)
-        return csc_array((values[lane, slot], reached[slot], starts), shape=(n_rows, len(columns)))
+        return (reached, values.T) if bounded and not state[_WAITING] else None

@@ -76,7 +76,7 @@ class NumbaGraph(NumpyGraph):
 
 
 def _groups(n_blocks: int, task_pairs: int) -> list[np.ndarray]:
-    """Cut the blocks into a power of two of groups: enough for many threads, and small enough for one task."""
+    """Cut the blocks into a power of two of groups: enough for many threads, each pair one task."""
     least = max(min(64, n_blocks / 8), n_blocks / math.sqrt(task_pairs), min(4, n_blocks))
     return np.array_split(np.arange(n_blocks), 2 ** math.ceil(math.log2(least)))
 

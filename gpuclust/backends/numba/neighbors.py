@@ -86,7 +86,7 @@ def compare_blocks(
 ) -> None:
     """For each pair (block of queries, block of rows), offer the rows to the queries.
 
-    If `mutual`, the queries are the rows, and each distance serves both. `worst` is negative past the queries.
+    If `mutual`, the queries are the rows, and each distance serves both. `worst` is padded with −1.
     """
     d, width = rows.shape[1], lanes(tiles)
     for pair in range(len(pairs)):

@@ -12,7 +12,7 @@ from gpuclust.backends.protocol.graph import Flow, Walk
 from gpuclust.backends.threads import serial_blas
 
 _FACTOR_WORK = 1e10
-"""The most multiply-adds of a banded factorisation, which a sparse one undercuts, to be worth trying first."""
+"""Factorise first if a banded factorisation, which a sparse one undercuts, takes fewer multiply-adds."""
 _KRYLOV_STEPS = 2000
 LEAST_RESIDUAL = 1e-15
 """No residual is known more finely than this."""
@@ -86,7 +86,7 @@ def _is_narrow(steps: csr_array, neighbors: np.ndarray) -> bool:
 
 
 def _bicgstab(system: csr_array, target: np.ndarray, limit: float) -> np.ndarray | None:
-    """Solve for all columns at once, until no residual exceeds `limit`. Return None if that takes too long."""
+    """Solve for all columns at once, until no residual exceeds `limit`. Return None on failure."""
 
     def dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return np.einsum("ij,ij->j", left, right)

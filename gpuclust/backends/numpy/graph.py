@@ -12,11 +12,13 @@ from gpuclust.backends.numpy.flow import NumpyFlow
 from gpuclust.backends.numpy.rows import HostRows
 from gpuclust.backends.protocol.graph import NEIGHBORS_WAY_OUT, Flow, GraphPrimitives
 from gpuclust.backends.space import Distance
-from gpuclust.backends.threads import for_each, serial_blas, split_rows
+from gpuclust.backends.threads import fold, for_each, serial_blas, split_rows
 
 FEW_QUERIES = 128
 """For fewer queries than this, sorting the rows in space costs more than it saves."""
 _BLOCK_PAIRS = 1 << 19
+_STREAMED_QUERIES = 8192
+_STREAMED_VALUES = 1 << 22
 
 
 class NumpyGraph(HostRows, GraphPrimitives):
@@ -33,7 +35,11 @@ class NumpyGraph(HostRows, GraphPrimitives):
         indices = host_result(shape, np.int32, what, NEIGHBORS_WAY_OUT)
         by_tree = shape[0] >= FEW_QUERIES and self._suits_tree()
         search = self._search_tree if by_tree else self._search_blocks
-        search(self.whole(), queries.whole() if queries else None, distances, indices)
+        parts = self.ranges(1, max(_STREAMED_VALUES // self.n_features, 4 * count))
+        if queries and not by_tree and queries.n_rows <= _STREAMED_QUERIES and len(parts) > 1:
+            distances[:], indices[:] = self._search_streaming(parts, queries.whole(), count)
+        else:
+            search(self.whole(), queries.whole() if queries else None, distances, indices)
         if unit != 1:  # the unit alone can be beyond float32
             np.multiply(distances, np.float64(unit), out=distances, casting="same_kind")
         return distances, indices
@@ -55,19 +61,39 @@ class NumpyGraph(HostRows, GraphPrimitives):
     def _suits_tree(self) -> bool:
         return self.n_features <= max(3, math.log2(self.n_rows) - 6)
 
+    def _search_streaming(
+        self, parts: list[slice], queries: np.ndarray, count: int
+    ) -> tuple[np.ndarray, ...]:
+        """Search each range of rows by itself, so that no copy of all rows is made."""
+        shape = len(queries), count
+
+        def search(part: slice) -> tuple[np.ndarray, ...]:
+            distances, indices = np.empty(shape, queries.dtype), np.empty(shape, np.int32)
+            self._search_blocks(self.block(part), queries, distances, indices)
+            return distances, indices + part.start
+
+        def merge(*both: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+            joined = [np.hstack(halves) for halves in zip(*both, strict=True)]
+            nearest = np.argsort(joined[0], axis=1, kind="stable")[:, :count]
+            return tuple(np.take_along_axis(table, nearest, axis=1) for table in joined)
+
+        return fold(search, parts, merge)
+
     def _search_tree(
         self, rows: np.ndarray, queries: np.ndarray | None, distances: np.ndarray, indices: np.ndarray
     ) -> None:
         count, kind = distances.shape[1], self.space.distance
-        tree = cKDTree(rows, balanced_tree=False, compact_nodes=False)
+        kept = _without_spare_copies(rows, count + 1)
+        tree = cKDTree(rows if kept is None else rows[kept], balanced_tree=False, compact_nodes=False)
         # In the tree's own order, successive queries walk the same leaves.
-        order = tree.indices if queries is None else np.arange(len(queries))
+        order = tree.indices if queries is None and kept is None else np.arange(len(distances))
         ranks = range(1, count + 1 + (queries is None))
 
         def search(part: slice) -> None:
             asking = order[part]
             points = (rows if queries is None else queries).take(asking, axis=0)
             near, found = tree.query(points, ranks, p=1 if kind == Distance.MANHATTAN else 2)
+            found = found if kept is None else kept[found]
             if queries is None:
                 # A row that is not its own first hit has copies. The first one takes its place.
                 late = np.flatnonzero(found[:, 0] != asking)
@@ -98,6 +124,20 @@ class NumpyGraph(HostRows, GraphPrimitives):
             for_each(search, split_rows(len(asking), max(32, min(256, _BLOCK_PAIRS // len(rows)))))
 
 
+def _without_spare_copies(rows: np.ndarray, most: int) -> np.ndarray | None:
+    """Return the positions of up to `most` copies of each row, or None if no row seems to have thousands.
+
+    A tree cannot split copies, so each query near them would read them all.
+    """
+    sample = rows[::251]
+    sample = sample[np.lexsort(sample.T)]
+    if not (sample[4:] == sample[:-4]).all(axis=1).any():
+        return None
+    order = np.lexsort(rows.T)
+    ordered = rows[order]
+    return np.append(order[:most], order[most:][(ordered[most:] != ordered[:-most]).any(axis=1)])
+
+
 class _Screen:
     """Narrows the search by a float32 matrix product, and measures the contenders directly."""
 
@@ -121,7 +161,7 @@ class _Screen:
         lifted = self._lift(block)
         norms = squared_norms(lifted[:, :-1])
         lifted[:, :-1] *= -2
-        # A score is the squared distance less ‖query‖², too low by at most 2 × rounding × (‖row‖² + ‖query‖²).
+        # A score is the squared distance less ‖query‖², to within 2 × rounding × (‖row‖² + ‖query‖²).
         scores = self.lifted @ lifted.T
         bound = _upper_bound(scores, count, own)
         # For the rows that set the bound, ‖row‖² ≤ 2 ‖query‖² + 2 × their squared distance.
@@ -147,7 +187,7 @@ def _upper_bound(scores: np.ndarray, count: int, own: int | None) -> np.ndarray:
 
 
 def least_in_columns(table: np.ndarray, count: int, own: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return each column's least values and their rows. Row ``own + j`` of column j is overwritten and skipped."""
+    """Return each column's least values and their rows. Column j's row ``own + j`` becomes infinite."""
     found, asking = np.divmod(np.flatnonzero(table <= _upper_bound(table, count, own)), table.shape[1])
     return least_of_lists(asking, found, table[found, asking], table.shape[1], count)
 

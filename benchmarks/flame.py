@@ -1,0 +1,211 @@
+"""FLAME and nearest neighbours: agreement with the author's program, quality, speed and memory.
+
+Run ``python -m benchmarks.flame --data PATH``, where PATH holds ``suite/`` and ``flame-reference/``.
+"""
+
+import argparse
+import multiprocessing
+import resource
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.spatial import cKDTree
+from sklearn.cluster import HDBSCAN
+from sklearn.datasets import make_blobs
+from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import NearestNeighbors
+
+from benchmarks.common import (
+    best_time,
+    describe_machine,
+    load_set,
+    make_rows,
+    print_header,
+    print_row,
+    seconds,
+)
+from gpuclust import FLAME
+from gpuclust.metrics import nearest_neighbors
+
+K = 10
+
+
+def fifteen_blobs(n, d=2):
+    return make_blobs(n, d, centers=15, center_box=(-40, 40) if d == 2 else (-10, 10), random_state=0)[0]
+
+
+def reference(data):
+    folder = Path(data) / "flame-reference"
+    X, kinds, theirs = (
+        np.loadtxt(folder / f"{name}.txt") for name in ("points", "object_types", "memberships")
+    )
+    model = FLAME(None, backend="cpu").fit(X)
+    same = np.array_equal(model.support_indices_, np.flatnonzero(kinds == 1))
+    agreeing = np.sum(model.labels_ % (model.n_clusters_ + 1) == theirs.argmax(axis=1))
+    print_header("Against the author's program", "Result", "Target")
+    print_row(
+        "Supporting objects", f"{model.n_clusters_}, {'the same' if same else 'DIFFERENT'}", "the same 8"
+    )
+    print_row("Rows with the same label", f"{agreeing} of {len(X)}", 498)
+
+
+def quality(data):
+    from genieclust import Genie
+
+    scores, found = [], {}
+    for path in sorted(Path(data).glob("suite/*/*.data.gz")):
+        name = f"{path.parent.name}/{path.name.removesuffix('.data.gz')}"
+        X, y = load_set(data, name)
+        if len(X) > 10_000:
+            continue
+        model, k = FLAME(backend="cpu").fit(X), int(y.max())
+        labelings = [
+            FLAME(k, backend="cpu").fit_predict(X),
+            Genie(n_clusters=k).fit_predict(X),
+            model.labels_,
+            HDBSCAN(min_cluster_size=15, copy=True).fit_predict(X),
+        ]
+        scores.append([adjusted_rand_score(y[y > 0], labels[y > 0]) for labels in labelings])
+        found[name] = model.n_clusters_
+    told, genie, default, hdbscan = (f"{mean:.3f}" for mean in np.mean(scores, axis=0))
+    print_header(f"Mean ARI on {len(scores)} sets", "FLAME", "Peer", "Target")
+    print_row("Told the number of clusters", told, f"{genie} (Genie)", 0.81)
+    print_row("Defaults", default, f"{hdbscan} (HDBSCAN, min_cluster_size=15)", 0.63)
+    print_row("Clusters found in sipu/s1", found.get("sipu/s1"), "", 15)
+
+
+def plain_flame(X, most_updates=500):
+    """Return the labels of the published algorithm, with SciPy and dense memberships."""
+    distances, neighbors = (table[:, 1:] for table in cKDTree(X).query(X, K + 1, workers=-1))
+    n, density = len(X), 1 / distances.mean(axis=1)
+    supports = np.flatnonzero(density > density[neighbors].max(axis=1))
+    outliers = (density < density[neighbors].min(axis=1)) & (density < density.mean() - 2 * density.std())
+    fixed = np.zeros((n, len(supports) + 1))
+    fixed[supports, np.arange(len(supports))] = fixed[outliers, -1] = 1
+    free = ~fixed.any(axis=1, keepdims=True)
+    weights = free * np.arange(K, 0, -1) / (K * (K + 1) / 2)
+    steps = csr_array((weights.ravel(), neighbors.ravel(), np.arange(n + 1) * K), shape=(n, n))
+    memberships = fixed
+    for _ in range(most_updates):
+        memberships = steps @ memberships + fixed
+        if memberships.sum(axis=1).min() >= 1 - 1e-3:  # the shortfall bounds the error
+            break
+    return memberships.argmax(axis=1)
+
+
+def small(_):
+    X = fifteen_blobs(10_000)
+    plain, expected = best_time(lambda: plain_flame(X), most=1)
+    print_header("10,000 × 2", "FLAME", "Plain SciPy", "Speed-up", "Target")
+    for n_clusters in (None, "auto"):
+        FLAME(n_clusters, backend="cpu").fit(X)
+        ours, model = best_time(lambda n_clusters=n_clusters: FLAME(n_clusters, backend="cpu").fit(X))
+        if n_clusters is None:
+            assert np.mean(model.labels_ % (model.n_clusters_ + 1) == expected) > 0.998
+        print_row(f"n_clusters={n_clusters!r}", seconds(ours), seconds(plain), f"{plain / ours:.0f}×", "30×")
+
+
+def timed_fit(make, n, d, n_clusters):
+    """Return the seconds of a fit and of the search alone, the process's peak gigabytes, and the clusters."""
+    X = make(n, d)
+    FLAME(n_clusters, backend="cpu").fit(X[:6000])
+    fit, found = best_time(lambda: FLAME(n_clusters, backend="cpu").fit(X).n_clusters_)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # Linux counts kilobytes
+    if d == 2:
+        tree = cKDTree(X)
+        return fit, best_time(lambda: tree.query(X, K + 1, workers=-1))[0], peak, found
+    return fit, best_time(lambda: nearest_neighbors(X, K, backend="cpu"))[0], peak, found
+
+
+def in_new_process(*arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(timed_fit, *arguments).result()
+
+
+def million(_, n_clusters="auto"):
+    titles = "Clusters", "FLAME", "k-d tree query", "Ratio", "Peak memory", "Time over a tenth of the rows"
+    print_header(f"1,000,000 × 2, n_clusters={n_clusters!r}", *titles)
+    tenth = in_new_process(fifteen_blobs, 100_000, 2, n_clusters)[0]
+    fit, query, peak, found = in_new_process(fifteen_blobs, 1_000_000, 2, n_clusters)
+    figures = seconds(fit), seconds(query), f"{fit / query:.1f}×", f"{peak:.2f} GB", f"{fit / tenth:.1f}×"
+    print_row("15 blobs", found, *figures)
+    print_row("Target", "", "", "", "8×" if n_clusters else "15×", "4 GB", "15×")
+
+
+def published(data):
+    million(data, None)
+
+
+def one_cloud(n, d):
+    return np.random.default_rng(0).normal(size=(n, d))
+
+
+def wide(_):
+    print_header("200,000 × 8", "Clusters", "FLAME", "Our neighbour search", "Ratio", "Peak memory")
+    for title, make, n_clusters in [
+        ("15 blobs", fifteen_blobs, "auto"),
+        ("One Gaussian", one_cloud, "auto"),
+        ("One Gaussian, n_clusters=10", one_cloud, 10),
+    ]:
+        fit, search, peak, found = in_new_process(make, 200_000, 8, n_clusters)
+        print_row(title, found, seconds(fit), seconds(search), f"{fit / search:.1f}×", f"{peak:.2f} GB")
+    print_row("Target", "", "", "", "3×", "2 GB")
+
+
+def peer_searches(X):
+    """Return, by name, functions that give each row's K + 1 least distances."""
+    import faiss
+
+    if X.shape[1] <= 8:
+        return {"k-d tree": lambda: cKDTree(X).query(X, K + 1, workers=-1)[0]}
+    peers = {"scikit-learn": lambda: NearestNeighbors(algorithm="brute").fit(X).kneighbors(X, K + 1)[0]}
+    if X.dtype == np.float32:
+        peers["Faiss"] = lambda: np.sqrt(faiss.knn(X, X, K + 1)[0].clip(0))
+    return peers
+
+
+def neighbors(_):
+    print_header("10 neighbours of each row", "gpuclust", "Peer", "Speed-up", "Target")
+    for n, d, kind, dtype in [
+        (1000, 2, "uniform", "float64"),
+        (4000, 64, "uniform", "float32"),
+        (300_000, 2, "separated", "float64"),
+        (100_000, 4, "uniform", "float64"),
+        (50_000, 8, "overlapping", "float32"),
+        (30_000, 64, "uniform", "float32"),
+        (30_000, 64, "uniform", "float64"),
+        (30_000, 64, "separated", "float32"),
+        (10_000, 768, "uniform", "float32"),
+    ]:
+        X = make_rows(n, d, 15, kind, dtype)[0]
+        nearest_neighbors(X[:5000], K, backend="cpu")
+        ours, (distances, _) = best_time(lambda X=X: nearest_neighbors(X, K, backend="cpu"))
+        target = "within 5 ms" if n < 5000 else "1×" if d <= 8 else "2×"
+        for name, search in peer_searches(X).items():
+            theirs, expected = best_time(search)
+            assert np.allclose(distances, expected[:, 1:], rtol=2e-3)
+            title = f"{n:,} × {d}, {kind}, {dtype}"
+            print_row(title, seconds(ours), f"{seconds(theirs)} ({name})", f"{theirs / ours:.1f}×", target)
+
+
+PARTS = {part.__name__: part for part in (reference, quality, small, million, published, wide, neighbors)}
+NEED_DATA = ("reference", "quality")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", help="the folder of suite/ and flame-reference/")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, help="by default, all that the data allows")
+    options = parser.parse_args()
+    parts = options.parts or [name for name in PARTS if options.data or name not in NEED_DATA]
+    if not options.data and set(parts) & set(NEED_DATA):
+        parser.error(f"{' and '.join(NEED_DATA)} need --data")
+    describe_machine("scipy", "scikit-learn")
+    for name in parts:
+        PARTS[name](options.data)
+
+
+if __name__ == "__main__":
+    main()
