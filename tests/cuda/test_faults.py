@@ -40,6 +40,7 @@ def fit(rows=X, model=KMeans, **options):
             r"CuPy cannot be imported.*gpuclust\[cuda13\]",
         ),
         ({"cupy_major": 13}, True, r"cannot use the driver.*12\.9.*gpuclust\[cuda12\]"),
+        ({"capability": "61"}, True, r"capability 6\.1.*needs 7\.5.*gpuclust\[cuda12\]"),
         ({"has_nvrtc": False}, True, r"NVRTC.*gpuclust\[cuda12\]"),
     ],
 )

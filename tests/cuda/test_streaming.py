@@ -5,6 +5,7 @@ import pytest
 
 from gpuclust import BestK, FuzzyCMeans, KMeans, metrics
 from gpuclust.backends.cuda import rows, runtime
+from gpuclust.backends.cuda.shapes import Ranges
 from tests.emulator import emulation, to_device, to_host
 from tests.helpers import blobs
 
@@ -86,3 +87,9 @@ def test_long_passes_are_cut_so_that_ctrl_c_is_noticed(monkeypatch):
         cut = KMeans(4, init=X[:4], backend="cuda").fit(X)
         assert machine.counts["waits"] >= waits + 4 * cut.n_iter_
     assert_identical([cut.cluster_centers_, cut.inertia_], [whole.cluster_centers_, whole.inertia_])
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(10**9, 32, 64), (10**8, 768, 10_000), (3 * 10**8, 768, 1000)])
+def test_a_range_and_all_partial_sums_of_huge_data_fit_a_small_gpu(n, d, k):
+    ranges = Ranges.of(n, 4 * d, k * (d + 1), 128)
+    assert ranges.rows * 4 * d + ranges.count * 8 * k * (d + 1) < 10e9 < n * 4 * d

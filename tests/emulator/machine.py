@@ -24,6 +24,7 @@ class Machine:
     driver_version: int | None = 12_090
     init_status: int = 0
     cupy_major: int | None = 12
+    capability: str = "90"
     has_nvrtc: bool = True
     compiles: bool = True
     seed: int = 0
@@ -65,6 +66,12 @@ def machine():
 class Device:
     def __init__(self, device=None):
         self.id = machine().device if device is None else int(device)
+
+    @property
+    def compute_capability(self):
+        if machine().cupy_major > machine().driver_version // 1000:
+            raise CUDARuntimeError("cudaErrorInsufficientDriver: CUDA driver version is insufficient")
+        return machine().capability
 
     def __enter__(self):
         if not 0 <= self.id < machine().n_devices:

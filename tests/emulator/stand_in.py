@@ -113,16 +113,10 @@ def get_default_memory_pool():
     return SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: machine().used, get_limit=lambda: 0)
 
 
-def _device_count():
-    if machine().cupy_major > machine().driver_version // 1000:
-        raise CUDARuntimeError("cudaErrorInsufficientDriver: CUDA driver version is insufficient")
-    return machine().n_devices
-
-
-def _nvrtc_version():
+def _supported_architectures():
     if not machine().has_nvrtc:
         raise RuntimeError("CuPy failed to load libnvrtc.so.12")
-    return 12, 9
+    return 75, 90, 120
 
 
 cuda = SimpleNamespace(
@@ -131,14 +125,13 @@ cuda = SimpleNamespace(
     get_current_stream=lambda: machine().stream,
     compiler=SimpleNamespace(CompileException=compiler.CompileException),
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
-    nvrtc=SimpleNamespace(getVersion=_nvrtc_version),
+    nvrtc=SimpleNamespace(getVersion=lambda: (12, 9), getSupportedArchs=_supported_architectures),
     runtime=SimpleNamespace(
         CUDARuntimeError=CUDARuntimeError,
         cudaDevAttrMultiProcessorCount=16,
         cudaDevAttrSingleToDoublePrecisionPerfRatio=87,
         deviceGetAttribute=lambda attrib, device: {16: 132, 87: 2}[attrib],
         getDevice=lambda: machine().device,
-        getDeviceCount=_device_count,
         memGetInfo=lambda: (machine().memory - machine().used, machine().memory),
     ),
 )

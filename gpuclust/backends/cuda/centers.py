@@ -47,7 +47,8 @@ class CudaCenters(CudaRows, CenterPrimitives):
 
     def batch_size(self, n_clusters: int) -> int:
         width = n_clusters * (self.n_features + 1)
-        n_bytes = 8 * width * (Ranges.of(self.n_rows, width, THREADS).count + 1) + 12 * self.n_rows
+        ranges = Ranges.of(self.n_rows, self.n_features * self.space.dtype.itemsize, width, THREADS)
+        n_bytes = 8 * width * (ranges.count + 1) + 12 * self.n_rows
         return min(max(1, _BATCH_BYTES // n_bytes), MOST_STARTS)
 
     def start_lloyd(self, batch: np.ndarray, stopping: Stopping) -> Run:

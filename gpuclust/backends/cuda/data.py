@@ -18,4 +18,3 @@ class CudaData(CudaCenters, CudaGraph, CudaIndices, Data):
 for _name, _method in inspect.getmembers(CudaData, inspect.isfunction):
     if not _name.startswith("_"):
         setattr(CudaData, _name, on_own_device(_method))
-CudaData.__abstractmethods__ = frozenset()  # TEMPORARY

@@ -59,16 +59,21 @@ def _software_fault(driver: int) -> str | None:
     except ImportError as error:
         return f"CuPy cannot be imported ({str(error).strip()}). Run {install}."
     try:
-        library.cuda.runtime.getDeviceCount()
+        capability = int(library.cuda.Device().compute_capability)
     except library.cuda.runtime.CUDARuntimeError as error:
         return (
             f"CuPy cannot use the driver, which supports CUDA {_dotted(driver)} ({error}). "
             f"Update the driver, or uninstall CuPy and run {install}."
         )
     try:
-        library.cuda.nvrtc.getVersion()
+        oldest = min(library.cuda.nvrtc.getSupportedArchs())
     except (ImportError, OSError, RuntimeError) as error:
         return f"CuPy cannot load the NVRTC compiler ({error}). Run {install}."
+    if capability < oldest:
+        return (
+            f"the GPU has compute capability {capability / 10}, and the installed NVRTC needs {oldest / 10}. "
+            'Uninstall CuPy and run `pip install "gpuclust[cuda12]"`, which supports older GPUs.'
+        )
     return None
 
 

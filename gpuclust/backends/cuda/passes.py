@@ -47,7 +47,7 @@ class Pass(ABC):
         self.data, self.starts, self.k, self.width = data, starts, k, width
         self.dtype = data.space.dtype
         self.shape = Shape.of(data.n_features, k, self.dtype.itemsize)
-        self.ranges = Ranges.of(data.n_rows, width, self.shape.rows)
+        self.ranges = Ranges.of(data.n_rows, data.n_features * self.dtype.itemsize, width, self.shape.rows)
         self.partials = runtime.empty((starts, self.ranges.count, width), np.float64)
         self.sums = self.partials if self.ranges.count == 1 else runtime.empty((starts, width), np.float64)
         self.work_per_row = self.sweeps * starts * self.shape.work_per_row(data.n_features, k)

@@ -1,5 +1,6 @@
 """How a pass against the centres is laid out. It depends on the data's shape alone, never on the GPU."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,7 +15,7 @@ MOST_RANGES = 528
 """Four blocks for each of an H100's 132 multiprocessors."""
 
 _NARROW_CENTERS = 32
-_LEAST_PARTIAL_BYTES, _MOST_PARTIAL_BYTES = 1 << 25, 1 << 28
+_LEAST_PARTIAL_BYTES, _MOST_PARTIAL_BYTES = 1 << 25, 1 << 29
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,13 @@ class Ranges:
     count: int
 
     @classmethod
-    def of(cls, n_rows: int, width: int, multiple: int) -> Self:
-        """Cut at multiples of a tile, into ranges whose `width` float64 sums take modest memory."""
-        allowed = min(max(16 * n_rows, _LEAST_PARTIAL_BYTES), _MOST_PARTIAL_BYTES)
-        most = min(max(allowed // (8 * width), 1), MOST_RANGES)
+    def of(cls, n_rows: int, row_bytes: int, width: int, multiple: int) -> Self:
+        """Cut at multiples of a tile, into as many ranges as their `width` float64 sums each allow."""
+        n_bytes = n_rows * row_bytes
+        affordable = min(max(n_bytes // 2, _LEAST_PARTIAL_BYTES), _MOST_PARTIAL_BYTES) // (8 * width)
+        # Streaming holds one range and all the sums. Together they are least at this count.
+        balanced = math.isqrt(n_bytes // (8 * width))
+        most = min(max(affordable, balanced, 1), MOST_RANGES)
         rows = ceil_div(n_rows, most * multiple) * multiple
         return cls(rows, ceil_div(n_rows, rows))
 
