@@ -10,6 +10,7 @@ from gpuclust.algorithms.lloyd import lloyd, total_variance
 from gpuclust.algorithms.seeding import search_sample, starting_centers
 from gpuclust.algorithms.seeds import Seeds
 from gpuclust.algorithms.swaps import refine
+from gpuclust.algorithms.warm_starts import adopt_far_groups
 from gpuclust.backends.protocol import Data
 from gpuclust.backends.runs import Run, Stopping
 
@@ -52,7 +53,8 @@ def solve_kmeans(data: Data, k: int, plan: KMeansPlan, seeds: Seeds, tick: Tick 
         return _best_start(data, sample, k, plan, stopping, seeds, tick)
     search = Stopping(min(plan.max_iter, SEARCH_STEPS), threshold / 4)
     run, start = _best_start(sample, sample, k, plan, search, seeds, tick)
-    rivals = np.stack([refine(sample, run.centers[start], seeds.rng("swaps"), tick), run.centers[start]])
+    refined = adopt_far_groups(sample, refine(sample, run.centers[start], seeds.rng("swaps"), tick))
+    rivals = np.stack([refined, run.centers[start]])
     best = 0 if plan.objective == "sse" else int(_scores(sample, rivals, plan.objective).argmin())
     return lloyd(data, rivals[[best]], stopping, tick), 0
 
