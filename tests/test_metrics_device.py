@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuclust import BestK, KMeans, datasets, metrics, use_backend
-from gpuclust.backends.cuda import indices as cuda_indices
+from gpuclust.backends.cuda import runtime
 from tests.emulator import cuda_backend, emulation, to_device, to_host
 from tests.helpers import assert_close, blobs
 from tests.index_references import fuzzy_indices, hard_indices, silhouettes
@@ -74,7 +74,7 @@ def test_streaming_changes_no_bit():
 
 @pytest.mark.parametrize("d", [2, 20])
 def test_a_long_reduction_is_cut_into_launches(gpu, monkeypatch, d):
-    X, labels = blobs(600, d, 3, spread=4, dtype=np.float32)
+    X, labels = blobs(1100, d, 3, spread=4, dtype=np.float32)
 
     def results():
         return metrics.silhouette_score(X, labels, backend="cuda"), metrics.cop_score(
@@ -82,7 +82,8 @@ def test_a_long_reduction_is_cut_into_launches(gpu, monkeypatch, d):
         )
 
     at_once = results()
-    monkeypatch.setattr(cuda_indices, "WORK_PER_WAIT", 1)
+    monkeypatch.setattr(runtime, "work_per_wait", lambda dtype: 1.0)
+    monkeypatch.setattr(runtime, "multiprocessors", lambda: 1)
     assert results() == at_once
 
 

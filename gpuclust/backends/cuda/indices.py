@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.passes import Pass
-from gpuclust.backends.cuda.rows import WORK_PER_WAIT, Block, CudaRows
+from gpuclust.backends.cuda.rows import Block, CudaRows
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
 from gpuclust.backends.index_records import (
     FuzzyScatter,
@@ -124,9 +124,9 @@ class CudaIndices(CudaRows, IndexPrimitives):
         rows, bounds = self.gather(order), runtime.upload(ends, np.int64)
         found = runtime.zeros(3 * n + len(ends) + 1, np.float64)
         outputs = found[: 3 * n], found[3 * n :].view(np.uint64) if extremes else None
-        # Double arithmetic is many times slower on most GPUs.
-        row_work = n * (2 * d + 4) * (1 if dtype == np.float32 else 8)
-        step = block_rows * max(1, int(WORK_PER_WAIT / row_work / block_rows))
+        # A launch with fewer blocks than fill the GPU would end no sooner.
+        affordable = int(self.work_per_wait / (n * (2 * d + 4) * block_rows))
+        step = block_rows * max(2 * runtime.multiprocessors(), affordable)
         for top in range(0, n, step):
             if top:
                 runtime.wait()

@@ -19,9 +19,6 @@ FIND_FLAT_ROW = Kernel("rows.cu", "find_flat_row")
 CONVERT_ROWS = Kernel("rows.cu", "convert_rows", FLOATS)
 NORMALISE_ROWS = Kernel("rows.cu", "normalise_rows", FLOATS)
 
-WORK_PER_WAIT = 2e12
-"""Instructions queued between two waits: about half a second on a small GPU, so that Ctrl-C is noticed."""
-
 _TYPE_CODES = (
     *("float32", "float64", "float16", "bfloat16", "bool"),
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),

@@ -49,13 +49,18 @@ def free_bytes() -> int:
     return min(free, limit - pool.used_bytes()) if limit else free
 
 
+def multiprocessors() -> int:
+    """Return how many multiprocessors the current device has."""
+    api = cupy().cuda.runtime
+    return api.deviceGetAttribute(api.cudaDevAttrMultiProcessorCount, api.getDevice())
+
+
 def work_per_wait(dtype: np.dtype) -> float:
     """Return how many instructions to queue between two waits: at most about half a second of them."""
     api = cupy().cuda.runtime
-    device = api.getDevice()
-    work = 5e10 * api.deviceGetAttribute(api.cudaDevAttrMultiProcessorCount, device)
+    work = 5e10 * multiprocessors()
     if dtype.itemsize == 8:  # 2 times slower than float32 on some GPUs, and 64 times on others
-        work /= api.deviceGetAttribute(api.cudaDevAttrSingleToDoublePrecisionPerfRatio, device)
+        work /= api.deviceGetAttribute(api.cudaDevAttrSingleToDoublePrecisionPerfRatio, api.getDevice())
     return work
 
 
