@@ -1,15 +1,15 @@
 """FLAME's third and fourth steps: sparse memberships within a tolerance, and the labels they give."""
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array, hstack, vstack
+from scipy.sparse import csr_array
 
 from gpuclust._progress import Tick
 from gpuclust.algorithms.neighborhoods import RANGE_EDGES, Graph, Landscape, neighbor_weights, over_rows
 from gpuclust.backends.memory import require_host_memory
-from gpuclust.backends.protocol.graph import BLOCK_COLUMNS, Flow, Walk
+from gpuclust.backends.protocol.graph import BLOCK_COLUMNS, Corrections, Flow, Walk
 from gpuclust.backends.threads import fold, for_each, split_rows
 
-_PEAK_BYTES = 40
+_PEAK_BYTES = 28
 """Bytes an entry while the result is put together."""
 _WAY_OUT = 'Pass n_clusters="auto" or a smaller number, or raise tol.'
 
@@ -30,7 +30,7 @@ def solve_memberships(
     home = cluster.astype(np.int32)[landscape.basin]
     home[landscape.outliers] = n_clusters
     if home.min() == home.max():
-        return _certain(home, n_clusters + 1)
+        return _gathered(home, [], home, home, n_clusters + 1)
 
     # The solvers work on stretches of rows and blocks of columns, so both are put in spatial order.
     rows = np.sort(position[landscape.basin].astype(np.int64) << 32 | np.arange(n_rows)).astype(np.int32)
@@ -54,36 +54,62 @@ def solve_memberships(
     # Half of tol goes to the solver. The rest covers dropping small entries and restoring the rows' sums.
     error, floor = tol / 2, tol / min(4 * len(columns), 32)
     while True:
-        change = _all_corrections(solver, error, floor, tick).tocsr()
-        memberships = _corrected(home[rows], change, columns, n_clusters + 1, tol - error)
-        del change
-        if memberships is not None:
-            return memberships[new_row]
+        memberships = _gathered(
+            home, _all_corrections(solver, error, floor, tick), rows, columns, n_clusters + 1
+        )
+        if _finish(memberships, tol - error):
+            return memberships
         error, floor = error / 2, floor / 8
 
 
-def _certain(home: np.ndarray, n_columns: int) -> csr_array:
-    """Return full membership of each row's home."""
-    starts = np.arange(len(home) + 1, dtype=np.int32)
-    return csr_array((np.ones(len(home)), home, starts), shape=(len(home), n_columns))
+def _gathered(
+    home: np.ndarray, pieces: list[Corrections], rows: np.ndarray, columns: np.ndarray, n_columns: int
+) -> csr_array:
+    """Return each row's full membership of its home, followed by its corrections. It empties `pieces`."""
+    sizes = np.ones(len(home), np.int64)
+    for piece in pieces:
+        piece.rows = rows[piece.rows]
+        sizes[piece.rows] += piece.sizes
+    starts = np.append(0, np.cumsum(sizes))
+    starts = starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)
+    values, numbers = np.empty(starts[-1]), np.empty(starts[-1], starts.dtype)
+    values[starts[:-1]], numbers[starts[:-1]], ends = 1, home, starts[1:].astype(np.int64)
+    while pieces:
+        piece = pieces.pop()
+        places = np.repeat(ends[piece.rows] - np.cumsum(piece.sizes), piece.sizes) + np.arange(
+            len(piece.values)
+        )
+        values[places], numbers[places] = piece.values, columns.take(piece.columns)
+        ends[piece.rows] -= piece.sizes
+    return csr_array((values, numbers, starts), shape=(len(home), n_columns))
 
 
-def _corrected(
-    home: np.ndarray, change: csr_array, columns: np.ndarray, n_columns: int, slack: float
-) -> csr_array | None:
-    """Return finished rows, or None if some lack too much. Column j of `change` is for ``columns[j]``."""
+def _finish(memberships: csr_array, slack: float) -> bool:
+    """Add up repeated entries and make rows sum to 1, in place. Return False if some row lacks too much."""
+    (n_rows, n_columns), values, numbers = memberships.shape, memberships.data, memberships.indices
+    starts, sizes, filled = memberships.indptr, np.zeros(n_rows + 1, memberships.indptr.dtype), 0
 
-    def finish(part: slice) -> list[csr_array | None]:
-        starts = change.indptr[part.start : part.stop + 1]
-        span = slice(starts[0], starts[-1])
-        entries = change.data[span], columns.take(change.indices[span]), starts - starts[0]
-        piece = csr_array(entries, shape=(len(starts) - 1, n_columns))
-        piece.sort_indices()
-        return [_summing_to_one(piece + _certain(home[part], n_columns), slack)]
+    def finish(part: slice) -> tuple[bool, list[csr_array]]:
+        span = slice(starts[part.start], starts[part.stop])
+        entries = values[span].copy(), numbers[span].copy(), starts[part.start : part.stop + 1] - span.start
+        piece = csr_array(entries, shape=(part.stop - part.start, n_columns))
+        piece.sum_duplicates()
+        fits = _make_sums_one(piece, slack)
+        sizes[part.start + 1 : part.stop + 1] = np.diff(piece.indptr)
+        return fits, [piece]
 
-    parts = split_rows(len(home), RANGE_EDGES * len(home) // (change.nnz + len(home)))
-    pieces = fold(finish, parts, list.__add__)
-    return None if any(piece is None for piece in pieces) else vstack(pieces, format="csr")
+    def store(earlier: tuple[bool, list], later: tuple[bool, list]) -> tuple[bool, list]:
+        """Pieces arrive in order and only shrink, so they overwrite nothing that is still to be read."""
+        nonlocal filled
+        for piece in earlier[1] + later[1]:
+            span = slice(filled, filled := filled + piece.nnz)
+            values[span], numbers[span] = piece.data, piece.indices
+        return earlier[0] and later[0], []
+
+    fits = store(fold(finish, split_rows(n_rows, RANGE_EDGES * n_rows // len(values)), store), (True, []))[0]
+    memberships.data, memberships.indices = values[:filled], numbers[:filled]
+    memberships.indptr = np.cumsum(sizes, dtype=sizes.dtype)
+    return fits
 
 
 def _inverse(order: np.ndarray) -> np.ndarray:
@@ -92,11 +118,11 @@ def _inverse(order: np.ndarray) -> np.ndarray:
     return inverse
 
 
-def _all_corrections(solver: Flow, error: float, floor: float, tick: Tick) -> csc_array:
+def _all_corrections(solver: Flow, error: float, floor: float, tick: Tick) -> list[Corrections]:
     """Solve every column. The first block goes ahead, to show whether the result can fit."""
     n_columns, first = solver.walk.n_columns, BLOCK_COLUMNS
     starts = [0, *range(first, n_columns, solver.batch_columns), n_columns]
-    pieces: dict[int, csc_array] = {}
+    pieces: dict[int, list[Corrections]] = {}
 
     def solve(number: int) -> None:
         columns = range(starts[number], starts[number + 1])
@@ -111,27 +137,27 @@ def _all_corrections(solver: Flow, error: float, floor: float, tick: Tick) -> cs
         done = batches.stop
         # Columns with many rows of their own have many entries, so the share solved is taken both ways.
         share = max(starts[done] / n_columns, float(np.mean(solver.walk.home < starts[done])))
-        entries = sum(piece.nnz for piece in pieces.values()) / share
+        entries = sum(len(piece.values) for batch in pieces.values() for piece in batch) / share
         require_host_memory(f"The memberships of {n_columns:,} clusters", _PEAK_BYTES * entries, _WAY_OUT)
-    return hstack([pieces.pop(number) for number in range(done)], format="csc")
+    return [piece for number in range(done) for piece in pieces[number]]
 
 
-def _summing_to_one(memberships: csr_array, slack: float) -> csr_array | None:
-    """Make each row sum to 1, or return None if that would move an entry by more than `slack`."""
+def _make_sums_one(memberships: csr_array, slack: float) -> bool:
+    """Make each row sum to 1, or return False if that would move an entry by more than `slack`."""
     np.maximum(memberships.data, 0, out=memberships.data)
     memberships.eliminate_zeros()
     sizes, starts = np.diff(memberships.indptr), memberships.indptr[:-1]
     if not sizes.all():
-        return None
+        return False
     # Shares go by an entry's size, up to a cap: even for all but the tiny ones, which stay positive.
     shares = np.minimum(memberships.data, 8 * slack)
     step = (1 - np.add.reduceat(memberships.data, starts)) / np.add.reduceat(shares, starts)
     if np.abs(step).max() > 1 / 8:
-        return None
+        return False
     shares *= np.repeat(step, sizes)
     memberships.data += shares
     np.minimum(memberships.data, 1, out=memberships.data)
-    return memberships
+    return True
 
 
 def largest_membership(memberships: csr_array) -> np.ndarray:

@@ -1,12 +1,11 @@
 """FLAME's memberships on a GPU: the host code of ``flame_memberships.cu``."""
 
 import numpy as np
-from scipy.sparse import csc_array
 
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.runtime import DeviceArray, Kernel, ceil_div
 from gpuclust.backends.numpy.flow import LEAST_RESIDUAL, NumpyFlow
-from gpuclust.backends.protocol.graph import BLOCK_COLUMNS, Walk
+from gpuclust.backends.protocol.graph import BLOCK_COLUMNS, Corrections, Walk
 
 EXTEND_WALKS = Kernel("flame_memberships.cu", "extend_walks")
 UPDATE_MEMBERSHIPS = Kernel("flame_memberships.cu", "update_memberships")
@@ -57,7 +56,7 @@ class CudaFlow(NumpyFlow):
                 return 2 * float(runtime.download(before).max())
         return None
 
-    def corrections(self, columns: range, error: float, floor: float) -> csc_array:
+    def corrections(self, columns: range, error: float, floor: float) -> list[Corrections]:
         if self._longest_walk is None or error / self._longest_walk < 10 * LEAST_RESIDUAL:
             return super().corrections(columns, error, floor)
         n, width = len(self.walk.home), self._width
@@ -85,20 +84,19 @@ class CudaFlow(NumpyFlow):
             done += sweeps
             del grown, spare
         if patches is None:
-            return csc_array((n, len(columns)))
-        return self._sparse(values, patches, columns, floor)
+            return []
+        return self._download(values, patches, columns.start, floor)
 
-    def _sparse(self, values: DeviceArray, patches: DeviceArray, columns: range, floor: float) -> csc_array:
-        n, change = len(self.walk.home), runtime.download(values)
+    def _download(
+        self, values: DeviceArray, patches: DeviceArray, first: int, floor: float
+    ) -> list[Corrections]:
+        n, tables, found = len(self.walk.home), runtime.download(values), []
         block, stretch = np.divmod(runtime.download(patches), ceil_div(n, _STRETCH))
-        rows = stretch[:, None] * _STRETCH + np.arange(_STRETCH)
-        lanes = self.walk.home.take(rows, mode="clip") - (columns.start + block * self._width)[:, None]
-        at_home = np.flatnonzero((lanes >= 0) & (lanes < self._width) & (rows < n))
-        change.reshape(-1, self._width)[at_home, lanes.take(at_home)] -= 1
-        kept = np.flatnonzero((change > floor) | (change < -floor))
-        cell, lane = np.divmod(kept, self._width)
-        places = (
-            rows.take(cell).astype(np.int32),
-            (block[cell // _STRETCH] * self._width + lane).astype(np.int32),
-        )
-        return csc_array((change.take(kept), places), shape=(n, len(columns)))
+        blocks, starts = np.unique(block, return_index=True)
+        for number, start, stop in zip(blocks.tolist(), starts, [*starts[1:], len(block)], strict=True):
+            rows = (stretch[start:stop, None] * _STRETCH + np.arange(_STRETCH)).ravel()
+            rows, column = rows[rows < n], first + number * self._width
+            table = tables[start:stop].reshape(-1, self._width)[: len(rows)]
+            table -= self.walk.home[rows, None] == np.arange(column, column + self._width)
+            found.append(Corrections.above(floor, rows, column, table))
+        return found

@@ -8,58 +8,83 @@ import math
 import threading
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csr_array
 
 from gpuclust.backends.numba.jit import helper, kernel, scratch
 from gpuclust.backends.numba.simd import bits, fma, item, lanes, load, splat, store
-from gpuclust.backends.numpy.flow import NumpyFlow, transitions
-from gpuclust.backends.protocol.graph import BLOCK_COLUMNS, Walk
+from gpuclust.backends.numpy.flow import NumpyFlow
+from gpuclust.backends.protocol.graph import BLOCK_COLUMNS, Corrections, Walk
 
 _CALL_EDGES = 1 << 25
 """Edges in one compiled call, which Ctrl-C has to wait for."""
 _LENGTH_SLACK = 0.9
-_LENGTH_PUSHES = 150
-_COLUMN_PUSHES = 1000
-"""Pushes a row beyond which a walk counts as slow, for its expected lengths and for its columns."""
+_STRETCH = 128
+_LENGTH_SWEEPS, _COLUMN_PUSHES = 600, 1000
+"""Updates a row beyond which walks count as slow, for their expected lengths and for a block of columns."""
 _HEAD, _WAITING, _REACHED = range(3)
 
 
 @kernel
-def push_lengths(
+def reverse_edges(
+    neighbors: np.ndarray,
+    home: np.ndarray,
     starts: np.ndarray,
     sources: np.ndarray,
-    weights: np.ndarray,
-    lengths: np.ndarray,
-    residual: np.ndarray,
-    queue: np.ndarray,
-    state: np.ndarray,
-) -> int:
-    """Raise `lengths` toward the expected lengths of the walks. Return the edges visited."""
-    head, waiting, edges, n_rows = state[_HEAD], state[_WAITING], 0, len(lengths)
-    while waiting and edges < _CALL_EDGES:
-        row = np.uint32(queue[head])
-        head, waiting = (head + 1 if head < n_rows else 0), waiting - 1
-        amount, residual[row] = residual[row], 0.0
-        lengths[row] += amount
-        edges += starts[row + 1] - starts[row] + 1
-        for edge in range(starts[row], starts[row + 1]):
-            source = np.uint32(item(sources, edge))
-            before = residual[source]
-            after = residual[source] = before + item(weights, edge) * amount
-            queue[np.uint64(head + waiting - (n_rows + 1 if head + waiting > n_rows else 0))] = source
-            waiting += (before <= _LENGTH_SLACK) & (after > _LENGTH_SLACK)
-    state[_HEAD], state[_WAITING] = head, waiting
-    return edges
+    ranks: np.ndarray,
+    on_border: np.ndarray,
+) -> None:
+    """List for each row the free rows that have it as a neighbour, and at which rank. `starts` is all 0."""
+    n_rows, count = neighbors.shape
+    for row in range(n_rows):
+        if item(neighbors, row * count) != row:
+            differs = False
+            for edge in range(row * count, (row + 1) * count):
+                starts[np.uint32(item(neighbors, edge))] += 1
+                differs |= item(home, item(neighbors, edge)) != item(home, row)
+            on_border[row] = differs
+    for row in range(n_rows):
+        starts[row + 1] += starts[row]
+    for row in range(n_rows - 1, -1, -1):
+        if item(neighbors, row * count) != row:
+            for rank in range(count):
+                target = np.uint32(item(neighbors, row * count + rank))
+                at = starts[target] - 1
+                starts[target], sources[np.uint64(at)], ranks[np.uint64(at)] = at, row, rank
+
+
+@kernel
+def extend_lengths(neighbors: np.ndarray, weights: np.ndarray, first: int, lengths: np.ndarray) -> int:
+    """Raise `lengths` toward the walks' expected lengths. Return the rows of the sweeps that were repeated.
+
+    Each stretch of rows is swept until no length rises by more than the slack, which bounds the residual.
+    """
+    (n_rows, count), repeated = neighbors.shape, 0
+    stride = count if len(weights) > 1 else 0
+    for start in range(first, n_rows, _STRETCH):
+        rise = np.inf
+        while rise > _LENGTH_SLACK and repeated * count < _CALL_EDGES:
+            rise = 0.0
+            for row in range(max(start, 0), min(start + _STRETCH, n_rows)):
+                if item(neighbors, row * count) != row:
+                    length = 1.0
+                    for rank in range(count):
+                        theirs = item(lengths, item(neighbors, row * count + rank))
+                        length += item(weights, row * stride + rank) * theirs
+                    rise = max(rise, length - item(lengths, row))
+                    lengths[np.uint64(row)] = length
+            repeated += _STRETCH if rise > _LENGTH_SLACK else 0
+    return repeated
 
 
 @helper
 def _reach(row: int, slots: np.ndarray, rows: np.ndarray, cells: np.ndarray, state: np.ndarray) -> int:
-    """Give a row the next slot: its residuals and then its values, in `cells`."""
+    """Give a row the next slot of `cells`, whose first half holds residuals and whose second values."""
     slot = slots[row] = state[_REACHED]
     rows[slot] = row
     state[_REACHED] += 1
-    for at in range(2 * BLOCK_COLUMNS * slot, 2 * BLOCK_COLUMNS * (slot + 1), lanes(cells)):
+    for at in range(BLOCK_COLUMNS * slot, BLOCK_COLUMNS * (slot + 1), lanes(cells)):
         store(cells, at, splat(cells, 0))
+        store(cells, at + len(cells) // 2, splat(cells, 0))
     return slot
 
 
@@ -67,6 +92,7 @@ def _reach(row: int, slots: np.ndarray, rows: np.ndarray, cells: np.ndarray, sta
 def push_columns(
     starts: np.ndarray,
     sources: np.ndarray,
+    ranks: np.ndarray,
     weights: np.ndarray,
     seeds: np.ndarray,
     seed_lanes: np.ndarray,
@@ -82,39 +108,42 @@ def push_columns(
 ) -> int:
     """Add the seeds to the residuals, and push those above `limit`. Return the edges visited."""
     head, waiting, edges, n_rows = state[_HEAD], state[_WAITING], 0, len(slots)
+    stride = weights.shape[1] if len(weights) > 1 else 0
     for seed in range(len(seeds)):
         slot = slots[seeds[seed]]
         if slot < 0:
             slot = queue[waiting] = _reach(np.int64(seeds[seed]), slots, rows, cells, state)
             queued[slot] = 1
             waiting += 1
-        cells[2 * BLOCK_COLUMNS * slot + seed_lanes[seed]] += seed_values[seed]
+        cells[BLOCK_COLUMNS * slot + seed_lanes[seed]] += seed_values[seed]
     while waiting and edges < _CALL_EDGES:
         own = item(queue, head)
-        head, waiting = (head + 1 if head < n_rows else 0), waiting - 1
+        head, waiting = (head + 1 if head + 1 < n_rows else 0), waiting - 1
         queued[np.uint32(own)] = 0
         row = item(rows, own)
         for lane in range(0, BLOCK_COLUMNS, lanes(cells)):
-            at = 2 * BLOCK_COLUMNS * own + lane
+            at = BLOCK_COLUMNS * own + lane
             residual = load(cells, at)
             if not bits(abs(residual) > limit):
                 continue
             amount = residual * overshoot
             store(cells, at, residual - amount)
-            store(cells, at + BLOCK_COLUMNS, load(cells, at + BLOCK_COLUMNS) + amount)
+            store(cells, at + len(cells) // 2, load(cells, at + len(cells) // 2) + amount)
             edges += item(starts, row + 1) - item(starts, row) + 1
-            # The last turn of the loop queues the row itself, whose residual is not 0.
-            for edge in range(item(starts, row), item(starts, row + 1) + 1):
-                slot = own
-                if edge < item(starts, row + 1):
-                    slot = item(slots, item(sources, edge))
-                    if slot < 0:
-                        slot = _reach(np.int64(item(sources, edge)), slots, rows, cells, state)
-                    to = 2 * BLOCK_COLUMNS * slot + lane
-                    store(cells, to, fma(amount, item(weights, edge), load(cells, to)))
-                queue[np.uint64(head + waiting - (n_rows + 1 if head + waiting > n_rows else 0))] = slot
-                waiting += 1 - item(queued, slot)
-                queued[np.uint32(slot)] = 1
+            for edge in range(item(starts, row), item(starts, row + 1)):
+                source = np.int64(item(sources, edge))
+                slot = item(slots, source)
+                if slot < 0:
+                    slot = _reach(source, slots, rows, cells, state)
+                to, weight = (
+                    BLOCK_COLUMNS * slot + lane,
+                    item(weights, source * stride + item(ranks, edge)),
+                )
+                store(cells, to, fma(amount, weight, load(cells, to)))
+                if not item(queued, slot):
+                    queue[(head + waiting) % n_rows], queued[slot], waiting = slot, 1, waiting + 1
+            if not item(queued, own):  # overshooting left it a residual
+                queue[(head + waiting) % n_rows], queued[own], waiting = own, 1, waiting + 1
     state[_HEAD], state[_WAITING] = head, waiting
     return edges
 
@@ -124,49 +153,50 @@ class NumbaFlow(NumpyFlow):
 
     def __init__(self, walk: Walk) -> None:
         super().__init__(walk)
-        steps, n_rows = transitions(walk), len(walk.home)
-        inflow = steps.tocsc()
-        self._edges = inflow.indptr.astype(np.int64), inflow.indices.astype(np.int32, copy=False), inflow.data
-        # The guess is off only where a row and its neighbours have different homes.
-        guess = csr_array((np.ones(n_rows), walk.home, np.arange(n_rows + 1)), shape=(n_rows, walk.n_columns))
-        border = np.flatnonzero((walk.home.take(walk.neighbors) != walk.home[:, None]).any(axis=1))
-        self._seeds = csc_array(steps[border] @ guess - guess[border])
-        self._border = border.astype(np.int32)
+        n_rows, count = walk.neighbors.shape
+        starts, on_border = np.zeros(n_rows + 1, np.int64), np.zeros(n_rows, bool)
+        sources = np.empty(n_rows * count, np.int32)
+        ranks = np.empty(n_rows * count, np.promote_types(np.uint16, np.min_scalar_type(count)))
+        reverse_edges(walk.neighbors, walk.home, starts, sources, ranks, on_border)
+        self._edges = starts, sources, ranks, walk.weights
+        # The guess has residuals only where a row and its neighbours have different homes.
+        self._border = border = np.flatnonzero(on_border).astype(np.int32)
+        homes = walk.home.take(np.column_stack([walk.neighbors[border], border]))
+        shares = np.full(homes.shape, -1.0)
+        shares[:, :count] = walk.weights[border] if len(walk.weights) > 1 else walk.weights
+        entries = shares.ravel(), homes.ravel(), np.arange(len(border) + 1) * (count + 1)
+        self._seeds = csr_array(entries, shape=(len(border), walk.n_columns)).tocsc()
         self._lengths = self._bound_lengths()
         self._local = threading.local()
 
     def _bound_lengths(self) -> tuple[float, float] | None:
         """Return upper estimates of the mean and the longest expected walk, or None if walks are slow."""
         n_rows = len(self.walk.home)
-        lengths, residual = np.zeros(n_rows), np.ones(n_rows)
-        queue, state = np.arange(n_rows + 1, dtype=np.int32), np.array([0, n_rows])
-        allowance = _LENGTH_PUSHES * self.walk.neighbors.size + _CALL_EDGES
-        while state[_WAITING]:
-            allowance -= push_lengths(*self._edges, lengths, residual, queue, state)
+        lengths, first = np.zeros(n_rows), 0
+        allowance = _LENGTH_SWEEPS * n_rows + _CALL_EDGES // self.walk.neighbors.shape[1]
+        while repeated := extend_lengths(self.walk.neighbors, self.walk.weights, first, lengths):
+            # Shifting the stretches lets two rows that mostly walk to each other share one.
+            first, allowance = -((37 - first) % _STRETCH), allowance - repeated - n_rows
             if allowance < 0:
                 return None
         lengths /= 1 - _LENGTH_SLACK
         return float(lengths.mean()), float(lengths.max())
 
-    def corrections(self, columns: range, error: float, floor: float) -> csc_array:
+    def corrections(self, columns: range, error: float, floor: float) -> list[Corrections]:
         if self._lengths is not None:
             mean, longest = self._lengths
             # Pushing more than the residual anticipates what flows back, the more so in long walks.
             # That can diverge on a lopsided graph, where plain pushing cannot.
-            for overshoot in (min(2 / (1 + math.sqrt(12 / max(mean, 12))), 1.75), 1.0):
+            for overshoot in (min(2 / (1 + math.sqrt(18 / max(mean, 18))), 1.75), 1.0):
                 if found := self._push(columns, error / longest, overshoot):
-                    rows, values = found
-                    lane, slot = np.nonzero(np.abs(values) > floor)
-                    starts = np.searchsorted(lane, np.arange(len(columns) + 1)).astype(np.int32)
-                    shape = len(self.walk.home), len(columns)
-                    return csc_array((values[lane, slot], rows[slot], starts), shape=shape)
+                    return [Corrections.above(floor, found[0], columns.start, found[1])]
         return super().corrections(columns, error, floor)
 
     def _push(self, columns: range, limit: float, overshoot: float) -> tuple[np.ndarray, np.ndarray] | None:
-        """Return the rows reached and their values, a column in each row, or None on failure to converge."""
+        """Return the rows reached and their values, or None on failure to converge."""
         n_rows, count = self.walk.neighbors.shape
         if not hasattr(self._local, "arrays"):
-            slots, rows, queue = (np.full(size, -1, np.int32) for size in (n_rows, n_rows, n_rows + 1))
+            slots, rows, queue = np.full((3, n_rows), -1, np.int32)
             cells = scratch(2 * BLOCK_COLUMNS * n_rows, np.dtype(np.float64))
             self._local.arrays = slots, rows, cells, queue, np.zeros(n_rows, np.int8)
         slots, rows, cells, _, queued = self._local.arrays
@@ -177,9 +207,9 @@ class NumbaFlow(NumpyFlow):
         while True:
             edges += push_columns(*self._edges, *seeds, limit, overshoot, *self._local.arrays, state)
             seeds, reached = [array[:0] for array in seeds], rows[: state[_REACHED]]
-            values = cells.reshape(n_rows, 2, BLOCK_COLUMNS)[: len(reached), 1, : len(columns)]
+            values = cells.reshape(2, n_rows, BLOCK_COLUMNS)[1, : len(reached), : len(columns)]
             bounded = values.min(initial=0) > -4 and values.max(initial=0) < 4
             if not (state[_WAITING] and bounded and edges <= _COLUMN_PUSHES * len(reached) * count):
                 break
         slots[reached], queued[: len(reached)] = -1, 0
-        return (reached, values.T) if bounded and not state[_WAITING] else None
+        return (reached, values) if bounded and not state[_WAITING] else None

@@ -8,7 +8,7 @@ from scipy.sparse import csc_array, csr_array, eye_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
-from gpuclust.backends.protocol.graph import Flow, Walk
+from gpuclust.backends.protocol.graph import Corrections, Flow, Walk
 from gpuclust.backends.threads import serial_blas
 
 _FACTOR_WORK = 1e10
@@ -18,7 +18,7 @@ LEAST_RESIDUAL = 1e-15
 """No residual is known more finely than this."""
 
 
-def transitions(walk: Walk) -> csr_array:
+def _transitions(walk: Walk) -> csr_array:
     """Return the weights as a matrix, in which a fixed row is empty."""
     (n_rows, count), free = walk.neighbors.shape, walk.free
     starts = np.zeros(n_rows + 1, np.int32 if n_rows * count < 2**31 else np.int64)
@@ -38,7 +38,7 @@ class NumpyFlow(Flow):
         self._factors: Any = None
         self._longest: float | None = None
 
-    def corrections(self, columns: range, error: float, floor: float) -> csc_array:
+    def corrections(self, columns: range, error: float, floor: float) -> list[Corrections]:
         with serial_blas():
             self._prepare()
             guess = (self.walk.home[:, None] == np.array(columns)).astype(np.float64)
@@ -49,14 +49,13 @@ class NumpyFlow(Flow):
             )
             if change is None:
                 change = self._factorised().solve(residual)
-        change[np.abs(change) <= floor] = 0
-        return csc_array(change)
+        return [Corrections.above(floor, np.arange(len(change)), columns.start, change)]
 
     def _prepare(self) -> None:
         with self._lock:
             if self._system is not None:
                 return
-            steps = transitions(self.walk)
+            steps = _transitions(self.walk)
             n_rows = steps.shape[0]
             system = csr_array(eye_array(n_rows) - steps)
             if not _is_narrow(steps, self.walk.neighbors):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy.sparse import csc_array
 
 from gpuclust.backends.protocol.rows import PerRow, Rows
 
@@ -38,6 +37,25 @@ class Walk:
         return self.neighbors[:, 0] != np.arange(len(self.home), dtype=np.int32)
 
 
+@dataclass
+class Corrections:
+    """Sparse entries of some columns, row by row."""
+
+    rows: np.ndarray
+    """Each at most once, in any order."""
+    sizes: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def above(cls, floor: float, rows: np.ndarray, first_column: int, table: np.ndarray) -> "Corrections":
+        """Keep the entries of a dense table that are larger than `floor`."""
+        kept = np.abs(table) > floor
+        columns = np.broadcast_to(np.arange(table.shape[1], dtype=np.int32) + first_column, table.shape)
+        sizes = np.einsum("ij->i", kept, dtype=np.int32)
+        return cls(rows[sizes > 0], sizes[sizes > 0], columns[kept], table[kept])
+
+
 class Flow(ABC):
     """Solves a `Walk`.
 
@@ -54,7 +72,7 @@ class Flow(ABC):
         self.walk = walk
 
     @abstractmethod
-    def corrections(self, columns: range, error: float, floor: float) -> csc_array:
+    def corrections(self, columns: range, error: float, floor: float) -> list[Corrections]:
         """Return these columns of the memberships less full membership of `home`, each within `error`.
 
         Entries of at most `floor` in size are left out. `columns` starts at a multiple of `BLOCK_COLUMNS`.
