@@ -12,7 +12,9 @@ from gpuclust.backends.protocol import Data
 from gpuclust.backends.records import ClusterCosts, SwapCosts
 from gpuclust.backends.runs import Stopping
 
-MAX_CYCLES = 24
+LEAST_CYCLES, MAX_CYCLES = 5, 24
+CYCLE_BUDGET = 1e11
+"""Cycles times rows times centre values. The first few cycles bring most of the gain."""
 # Settled: the centres' mean squared move is this fraction of the rows' mean squared error.
 SETTLED = 2e-5
 LEAST_GAIN = 3e-4
@@ -64,7 +66,7 @@ def refine(data: Data, centers: np.ndarray, rng: np.random.Generator, tick: Tick
     # With more rows, Lloyd takes more steps to settle.
     steps = min(24, 5 + data.n_rows // 600)
     costs = data.cluster_costs(centers[None])
-    for _ in range(MAX_CYCLES):
+    for _ in range(min(MAX_CYCLES, max(LEAST_CYCLES, int(CYCLE_BUDGET / (data.n_rows * centers.size))))):
         error = costs.cost.sum()
         if not breath or not error:
             break
