@@ -17,6 +17,7 @@ from gpuclust._progress import progress
 from gpuclust._selection_report import Report
 from gpuclust._selection_trials import FuzzyTrials, KMeansTrials, Trials
 from gpuclust.algorithms import search
+from gpuclust.algorithms.far_groups import with_far_groups
 from gpuclust.algorithms.indices import INDICES
 from gpuclust.algorithms.partitions import Need
 from gpuclust.algorithms.scoring import Scoreboard
@@ -65,8 +66,8 @@ class BestK(Clusterer):
         and at most n / 2.
     index : str, default="vote"
         What decides: a name in `gpuclust.metrics.INDICES`, or "vote", the sum of Davies-Bouldin, silhouette
-        and Calinski-Harabasz, each rescaled to [0, 1] over the k tried, plus a third of that sum's lead over
-        every greater k. "davies_bouldin" uses the RMS scatter. Above 10,000 rows the vote's silhouette is of
+        and Calinski-Harabasz, each rescaled to [0, 1] over the k tried, plus that sum's lead over every
+        greater k. "davies_bouldin" uses the RMS scatter. Above 10,000 rows the vote's silhouette is of
         a fixed sample, unless you name an index that compares all pairs of rows.
     indices : list of str, optional
         More indices to record.
@@ -297,6 +298,8 @@ class BestK(Clusterer):
     def _trials(self, estimator: Any, data: Data, X: Any, ks: np.ndarray, size: int, seeds: Seeds) -> Trials:
         """Return the estimator's way to fit each k, on at most `size` of the rows."""
         chosen = data.choose_rows(size, seeds.rng("search rows")) if size < data.n_rows else None
+        if chosen is not None and is_auto(self.max_samples):
+            chosen = with_far_groups(data, chosen, seeds.rng("far groups"))
         rows = data if chosen is None else data.subset(chosen)
         rows = rows.gathered() if rows.n_rows <= _enough_rows(ks) else rows
         if isinstance(estimator, KMeans):

@@ -118,3 +118,13 @@ def test_check_estimator(backend):
     assert_passes_estimator_checks(
         FuzzyCMeans(init="k-means++" if backend == "cuda" else "k-means", max_iter=20)
     )
+
+
+def test_auto_keeps_a_small_clusters_centre_from_a_large_one():
+    y = np.repeat(range(3), [10_000, 10_000, 100])
+    X = np.array([[0, 0, 0, 0], [4, 0, 0, 0], [0, 12, 0, 0]])[y] + np.random.default_rng(0).normal(
+        size=(len(y), 4)
+    )
+    assert [
+        np.bincount(FuzzyCMeans(m=m, random_state=0).fit_predict(X)).min() > 1000 for m in ("auto", 2)
+    ] == [False, True]

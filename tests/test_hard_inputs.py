@@ -156,3 +156,15 @@ def test_a_fill_value_that_float64_cannot_square_is_named():
 def test_random_starts_on_copies_of_one_row_part(seed):
     X = np.random.default_rng(0).integers(0, 3, (300, 2))
     assert len(set(FuzzyCMeans(5, init="random", random_state=seed).fit_predict(X))) == 5
+
+
+@both
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("d", "sizes", "far"), [(16, [8000, 8000, 8, 8], 50), (3, [10_000, 10_000, 10], 30)])
+def test_small_far_groups_get_their_centres(kind, d, sizes, far, seed):
+    y, centers = np.repeat(range(len(sizes)), sizes), np.zeros((4, d))
+    centers[1, 0], centers[2:, 1] = 4, (far, -far)
+    X = centers[y] + np.random.default_rng(0).standard_normal((len(y), d))
+    assert_close(
+        np.sort(np.bincount(kind(len(sizes), random_state=seed).fit_predict(X))), sorted(sizes), 0.05
+    )

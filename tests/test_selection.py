@@ -82,14 +82,14 @@ def test_the_block_search_passes_a_local_optimum():
     assert {47, 48, 50, 51} < set(tried)
 
 
-def test_the_vote_is_the_rescaled_sum_and_a_third_of_its_lead():
+def test_the_vote_is_the_rescaled_sum_and_its_lead():
     scores = {
         "k": np.array([2, 3, 4, 5, 6, 8]),
         "davies_bouldin": np.array([0.5, 0.5, np.nan, 0.5, 1.5, 1.5]),
         "silhouette": np.array([0.8, 0.7, np.nan, 0.8, 0.3, 0.3]),
         "calinski_harabasz": np.array([200, 190, np.nan, 185, 130, 100]),
     }
-    assert_close(np.delete(search.vote(scores), 2), [3 + 0.05, 2.7, 2.85 + 0.85, 0.3 + 0.05, 0], atol=1e-12)
+    assert_close(np.delete(search.vote(scores), 2), [3 + 0.15, 2.7, 2.85 + 2.55, 0.3 + 0.15, 0], atol=1e-12)
     assert search.pick(scores, "vote") == 5
 
 
@@ -310,3 +310,21 @@ def test_verbose_shows_a_bar(capsys):
 
 def test_estimator_checks():
     assert_passes_estimator_checks(BestK(k_range=[2, 3, 4]))
+
+
+def test_small_clusters_beside_large_ones_are_counted():
+    rng = np.random.default_rng(0)
+    y = np.repeat(range(6), [1500, 1500, 50, 50, 15, 15])
+    assert (
+        BestK(random_state=0).fit(rng.normal(0, 3, (6, 30))[y] + rng.normal(size=(len(y), 30))).best_k_ == 6
+    )
+
+
+def test_a_far_group_that_a_uniform_sample_misses_is_counted():
+    y = np.repeat(range(4), [70_000, 70_000, 70_000, 2])
+    X = np.array([[0, 0], [20, 0], [0, 20], [900, 900]])[y] + np.random.default_rng(0).normal(
+        size=(len(y), 2)
+    )
+    found = BestK(random_state=0).fit(X)
+    assert (found.best_k_, found.n_samples_searched_) == (4, 20_000)
+    assert sorted(np.bincount(found.labels_)) == sorted(np.bincount(y))

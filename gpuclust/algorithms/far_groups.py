@@ -11,6 +11,7 @@ from gpuclust.backends.threads import serial_blas
 
 MOST_ROWS = 256
 MOST_GROUPS = 8
+ROUGH_CENTERS = 32
 
 
 def far_groups(data: Data, centers: np.ndarray, least_gain: float) -> np.ndarray:
@@ -29,3 +30,12 @@ def far_groups(data: Data, centers: np.ndarray, least_gain: float) -> np.ndarray
         chosen.append(gains.argmax())
         costs = np.minimum(costs, squares[chosen[-1]])
     return far.index[chosen]
+
+
+def with_far_groups(data: Data, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the positions of a uniform sample, with a row of each weighty far group that it missed."""
+    sample = data.subset(chosen)
+    rough = sample.take(sample.seed_plus_plus(rng.random((1, ROUGH_CENTERS, 1)))[0])
+    error = sample.cluster_costs(rough[None]).cost.sum() * data.n_rows / len(chosen)
+    far = np.setdiff1d(far_groups(data, rough, error / (4 * data.n_features)), chosen)
+    return np.union1d(rng.choice(chosen, len(chosen) - len(far), replace=False), far) if len(far) else chosen

@@ -11,7 +11,6 @@ from gpuclust.backends.numpy.distances import squared_distances
 from gpuclust.backends.threads import serial_blas
 
 VOTERS = ("davies_bouldin", "silhouette", "calinski_harabasz")
-LEAD_SHARE = 1 / 3
 ALWAYS_TRIED = 15
 """A block search tries every k up to this."""
 WIDENING = 1.25
@@ -55,7 +54,7 @@ def bend(ks: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def vote(scores: Scores) -> np.ndarray:
-    """Return the sum of the rescaled voters, plus a share of its lead over every greater k.
+    """Return the sum of the rescaled voters, plus its lead over every greater k.
 
     Unions of well-separated clusters score almost as well as the clusters themselves, most of all when some
     are small. What marks the true k is that one more has to cut a cluster in two.
@@ -63,7 +62,7 @@ def vote(scores: Scores) -> np.ndarray:
     total = np.sum([rescaled(merit(scores, voter)) for voter in VOTERS], axis=0)
     defined = np.flatnonzero(~np.isnan(total))
     best_from_here = np.maximum.accumulate(total[defined][::-1])[::-1]
-    total[defined[:-1]] -= LEAD_SHARE * np.diff(best_from_here) / np.diff(scores["k"][defined])
+    total[defined[:-1]] -= np.diff(best_from_here) / np.diff(scores["k"][defined])
     return total
 
 

@@ -10,8 +10,9 @@ from gpuclust.backends.protocol import Data
 from gpuclust.backends.space import ROW_METRICS
 from gpuclust.backends.threads import serial_blas
 
-DEVIATIONS = 3
-LEAST_MARGIN = 0.02
+DEVIATIONS = 3, 5
+"""The winner is the luckiest of many k, so a lead of less than `CLEAR_MARGIN` needs the greater number."""
+LEAST_MARGIN, CLEAR_MARGIN = 0.02, 0.1
 FEW_REFERENCES, MOST_REFERENCES = 3, 10
 
 
@@ -34,11 +35,12 @@ def beats_noise(data: Data, rows: np.ndarray, k: int, found: float, seeds: Seeds
         references.append(_kmeans_silhouette(data.like(noise), k, own))
         lead = found - np.mean(references)
         # The references' silhouettes vary by less than 0.4 / √rows, so more of them cannot undo such a lead.
-        if lead > 0.1 + 1.5 / len(rows) ** 0.5:
+        if lead > CLEAR_MARGIN + 1.5 / len(rows) ** 0.5:
             return True
         if lead <= 0 and len(references) >= FEW_REFERENCES:
             return False
-    return bool(lead > max(DEVIATIONS * np.std(references, ddof=1), LEAST_MARGIN))
+    margin = np.clip(CLEAR_MARGIN, *np.multiply(DEVIATIONS, np.std(references, ddof=1)))
+    return bool(lead > max(margin, LEAST_MARGIN))
 
 
 def _principal_axes(centred: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Starts k-means at one k from the solution at another.
+"""Starts k-means from an earlier solution, usually one at another k.
 
 Every cluster is split, the halves settle, and Ward's criterion merges them down to k. That spends the centres
 where they gain most, even on a small cluster beside large ones, and mends the earlier solution's faults.
@@ -36,15 +36,18 @@ def adopt_far_groups(data: Data, centers: np.ndarray) -> np.ndarray:
     """Return centres whose SSE is at most that of `centers`, after offering some to small far groups."""
     for _ in range(ADOPTIONS if len(centers) > 1 else 0):
         costs = data.swap_costs(centers[None])
-        # Merging two clusters costs about half of removing the centre of one, or more.
-        far = far_groups(data, centers, costs.removal.min() / 3)
+        # Merging two clusters, once the others settle, can cost a quarter of removing the centre of one.
+        far = data.take(far_groups(data, centers, costs.removal.min() / 4))
         if not len(far):
             break
-        merged = _settled_and_merged(data, np.concatenate([centers, data.take(far)]), len(centers))
-        trial = lloyd(data, merged[None], Stopping(SETTLING_STEPS, 0.0)).centers
-        if data.cluster_costs(trial).cost.sum() >= costs.cost.sum():
+        # Ward's criterion cannot foresee that settling, so the best group also gets a centre regardless.
+        forced = np.concatenate([ward_merged(centers, costs.weight[0], len(centers) - 1), far[:1]])
+        merged = _settled_and_merged(data, np.concatenate([centers, far]), len(centers))
+        trials = lloyd(data, np.stack([merged, forced]), Stopping(SETTLING_STEPS, 0.0)).centers
+        errors = data.cluster_costs(trials).cost.sum(axis=1)
+        if errors.min() >= costs.cost.sum():
             break
-        centers = trial[0]
+        centers = trials[errors.argmin()]
     return centers
 
 
