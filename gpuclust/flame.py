@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpuclust._estimator import Clusterer, members_above
 from gpuclust._progress import progress
 from gpuclust.algorithms.borders import Links, Terrain, find_links
-from gpuclust.algorithms.flame import FlamePlan, FlameSolution, solve_flame
+from gpuclust.algorithms.flame import MERGING_NEIGHBORS, FlamePlan, FlameSolution, solve_flame
 from gpuclust.algorithms.memberships import largest_membership, place
 from gpuclust.algorithms.neighborhoods import Graph, Landscape, build_graph
 from gpuclust.backends.switch import choose_backend, data_class
@@ -136,8 +136,9 @@ class FLAME(Clusterer):
             check_cluster_count(table, n_clusters if isinstance(n_clusters, int) else 1)
             count = usable_neighbors(int(self.n_neighbors), table, own=True, stacklevel=3)
             geometry = self._open(table, count)
-            graph = build_graph(geometry, count)
+            graph = build_graph(geometry, count if issparse(table.values) else max(count, MERGING_NEIGHBORS))
             plan = FlamePlan(
+                count,
                 None if self.outlier_threshold is None else float(self.outlier_threshold),
                 self.weights == "distance",
                 float(self.tol),

@@ -12,11 +12,15 @@ from gpuclust.algorithms.merging import build_hierarchy
 from gpuclust.algorithms.neighborhoods import Graph, Landscape, survey
 from gpuclust.backends.protocol.graph import Flow
 
+MERGING_NEIGHBORS = 10
+"""Merging looks at no fewer neighbours than this, as a sparser graph falls apart by chance."""
+
 
 @dataclass
 class FlamePlan:
     """The settings that stay the same for every number of clusters."""
 
+    n_neighbors: int
     outlier_threshold: float | None
     by_distance: bool
     tol: float
@@ -43,7 +47,7 @@ def solve_flame(
     tick: Tick,
 ) -> FlameSolution:
     """Cluster a graph. `link` finds, or recalls, the pairs of rows that join its separate parts."""
-    landscape = survey(graph, graph.neighbors.shape[1], plan.outlier_threshold)
+    landscape = survey(graph, min(plan.n_neighbors, graph.neighbors.shape[1]), plan.outlier_threshold)
     terrain = measure(graph, landscape, plan.power, plan.n_features)
     links = link(landscape, terrain)
     if isinstance(n_clusters, int) and len(landscape.supports) < n_clusters:
