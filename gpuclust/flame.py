@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust._estimator import Clusterer, members_above
 from gpuclust._progress import progress
-from gpuclust.algorithms.borders import Links, Terrain, find_links
-from gpuclust.algorithms.flame import MERGING_NEIGHBORS, FlamePlan, FlameSolution, solve_flame
+from gpuclust.algorithms.borders import MERGING_NEIGHBORS, Links, Terrain, find_links
+from gpuclust.algorithms.flame import FlamePlan, FlameSolution, solve_flame
 from gpuclust.algorithms.memberships import largest_membership, place
 from gpuclust.algorithms.neighborhoods import Graph, Landscape, build_graph
 from gpuclust.backends.switch import choose_backend, data_class

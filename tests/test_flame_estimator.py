@@ -58,6 +58,14 @@ def test_auto_leaves_one_cloud_whole(draw, d):
     assert FLAME().fit(getattr(np.random.default_rng(0), draw)(size=(4000, d))).n_clusters_ == 1
 
 
+@pytest.mark.parametrize("n_neighbors", [3, 10, 30])
+def test_auto_with_stray_rows_and_any_n_neighbors(n_neighbors):
+    X, y = make_moons(1500, noise=0.05, random_state=1)
+    strays = np.random.default_rng(1).uniform([-1.8, -1.3], [2.8, 1.8], (30, 2))
+    labels = FLAME(n_neighbors=n_neighbors).fit_predict(np.vstack([X, strays]))
+    assert adjusted_rand_score(y, labels[:1500]) > 0.98
+
+
 def test_auto_on_coarsely_rounded_rows():
     X, y = grid_of_blobs(20_000, 2, gap=7)
     assert adjusted_rand_score(y, FLAME().fit_predict((3 * X).round())) > 0.95

@@ -16,13 +16,15 @@ from gpuclust.algorithms.neighborhoods import (
 )
 from gpuclust.backends.threads import fold, split_rows
 
+MERGING_NEIGHBORS = 10
+"""The neighbours that merging looks at. A sparser graph falls apart by chance; a denser one blurs gaps."""
 _LINK_CANDIDATES = 32
 """Supporting objects of each separate part that are compared with those of other parts."""
 
 
 @dataclass
 class Borders:
-    """The pairs of groups that edges join. Sizes and weights are in units of K rows, so that K cancels."""
+    """The pairs of groups that edges join. Sizes and weights are in units of one neighbourhood of rows."""
 
     left: np.ndarray
     right: np.ndarray
@@ -48,11 +50,11 @@ class Terrain:
 
     borders: Borders
     size: np.ndarray
-    """Distinct rows, in units of K."""
+    """Distinct rows, in neighbourhoods."""
     length: np.ndarray
     """`size` times the mean log length of the basin's edges."""
     mass: np.ndarray
-    """Rows with their copies, in units of K."""
+    """Rows with their copies, in neighbourhoods."""
     dimension: float
 
 
@@ -68,14 +70,16 @@ class Links:
 def measure(graph: Graph, landscape: Landscape, power: float, n_features: int) -> Terrain:
     """Sum the edges within and between basins. A distance to the `power` is a length."""
     (n_rows, count), basin, n_basins = graph.neighbors.shape, landscape.basin, len(landscape.supports)
-    weights, copies = rank_weights(count) / count, graph.copies
-    sample = power * np.log(graph.distances[:: max(1, n_rows // 20_000)], dtype=np.float64)
+    near, copies = min(count, MERGING_NEIGHBORS), graph.copies
+    # Farther edges only keep the basins connected.
+    weights = np.append(rank_weights(near) / near, np.full(count - near, 1e-6 / count))
+    sample = power * np.log(graph.distances[:: max(1, n_rows // 20_000), :near], dtype=np.float64)
     # The maximum-likelihood estimate of intrinsic dimension, from how fast distances grow with rank.
     growth = float((sample[:, -1:] - sample[:, :-1]).mean()) if count > 1 else 0.5
     dimension = max(1 / max(growth, 1 / min(n_features + 0.5, 64)), 1.0)
     # Copies stand for rows that would otherwise lie that much closer together.
     crowding = None if copies is None else np.log(copies) / (2 * dimension)
-    own_length, reach = np.empty(n_rows), graph.distances[:, -1].astype(np.float64)
+    own_length, reach = np.empty(n_rows), graph.distances[:, near - 1].astype(np.float64)
 
     def crossing(part: slice) -> list[tuple[np.ndarray, ...]]:
         neighbors, lengths = graph.neighbors[part], power * np.log(graph.distances[part], dtype=np.float64)
@@ -97,9 +101,9 @@ def measure(graph: Graph, landscape: Landscape, power: float, n_features: int) -
     left, right, contact, length = (np.concatenate(column) for column in zip(*parts, strict=True))
     return Terrain(
         Borders.summed(left, right, contact, length, n_basins),
-        np.bincount(basin) / count,
+        np.bincount(basin) / near,
         np.bincount(basin, own_length),
-        np.bincount(basin, copies) / count,
+        np.bincount(basin, copies) / near,
         dimension,
     )
 

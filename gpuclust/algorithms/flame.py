@@ -12,9 +12,6 @@ from gpuclust.algorithms.merging import build_hierarchy
 from gpuclust.algorithms.neighborhoods import Graph, Landscape, survey
 from gpuclust.backends.protocol.graph import Flow
 
-MERGING_NEIGHBORS = 10
-"""Merging looks at no fewer neighbours than this, as a sparser graph falls apart by chance."""
-
 
 @dataclass
 class FlamePlan:

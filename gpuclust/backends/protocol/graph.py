@@ -11,6 +11,7 @@ from gpuclust.backends.protocol.rows import PerRow, Rows
 MAX_GRAPH_ROWS = 2**31 - 1
 """Neighbours are numbered in 32 bits."""
 NEIGHBORS_WAY_OUT = "Lower n_neighbors, or pass the queries in blocks."
+_NEEDS_ONE_PROCESS = "A neighbour search needs all rows in one process."
 BLOCK_COLUMNS = 16
 """Membership columns that are solved together."""
 
@@ -90,8 +91,8 @@ class GraphPrimitives(Rows):
         Without `queries`, each row is a query and is not its own neighbour. Distances are `unit` times
         ``space.distance``, in the working dtype. The choice among equally near rows is fixed but unspecified.
         """
-        raise NotImplementedError
+        raise TypeError(_NEEDS_ONE_PROCESS)
 
     def fingerprints(self) -> np.ndarray:
         """Return a uint64 hash of each working row, on the host. Equal rows have equal hashes."""
-        raise NotImplementedError
+        raise TypeError(_NEEDS_ONE_PROCESS)
