@@ -172,7 +172,9 @@ class CenterClusterer(Clusterer):
         run.release()
         self.labels_ = deliver(data, labels)
         path = run.paths[start] if run.stopping.keep_path else [run.paths[start][0], run.centers[start]]
-        self.center_history_ = np.array([space.centers_to_user(step[order]) for step in path])
+        self.center_history_ = np.empty((len(path), *centers.shape), self.cluster_centers_.dtype)
+        for stored, step in zip(self.center_history_, path, strict=True):
+            stored[:] = space.centers_to_user(step[order])
         self.n_iter_ = int(run.n_iter[start])
         self.backend_ = data.backend
         self.n_features_in_ = data.n_features

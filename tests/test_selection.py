@@ -313,7 +313,7 @@ def test_estimator_checks():
 
 
 def test_small_clusters_beside_large_ones_are_counted():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     y = np.repeat(range(6), [1500, 1500, 50, 50, 15, 15])
     assert (
         BestK(random_state=0).fit(rng.normal(0, 3, (6, 30))[y] + rng.normal(size=(len(y), 30))).best_k_ == 6

@@ -4,11 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
-from scipy.spatial.distance import squareform
 
 from gpuclust.algorithms.indices import INDICES
-from gpuclust.backends.numpy.distances import squared_distances
-from gpuclust.backends.threads import serial_blas
+from gpuclust.algorithms.seeding import ward_tree
 
 VOTERS = ("davies_bouldin", "silhouette", "calinski_harabasz")
 ALWAYS_TRIED = 15
@@ -118,11 +116,7 @@ def _next_round(scores: Scores, decider: str) -> list[int]:
 
 def ward_pick(rows: np.ndarray, allowed: np.ndarray) -> int:
     """Return the allowed k that lies in the largest gap between the successive merge heights of some rows."""
-    from scipy.cluster.hierarchy import ward
-
-    with serial_blas():
-        distances = np.sqrt(squareform(squared_distances(rows, rows), checks=False))
     # Entry k - 2 is the height of the merge that ends k clusters, less that of the merge that made them.
-    gaps = -np.diff(ward(distances)[::-1, 2])
+    gaps = -np.diff(ward_tree(rows)[::-1, 2])
     possible = allowed[(allowed >= 2) & (allowed < len(rows))]
     return int(possible[gaps[possible - 2].argmax()]) if len(possible) else int(allowed[0])

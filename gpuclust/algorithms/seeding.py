@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from gpuclust.algorithms.seeds import Seeds
+from gpuclust.backends.numpy.distances import squared_distances
 from gpuclust.backends.protocol import Data
+from gpuclust.backends.threads import serial_blas, split_rows
 
 WARD_ROWS = 2_000
 MAX_WARD_CLUSTERS = 5_000
@@ -24,9 +26,21 @@ def starting_centers(data: Data, k: int, init: str, starts: range, seeds: Seeds)
     return data.take(rows.ravel()).reshape(len(rngs), k, -1)
 
 
+def ward_tree(rows: np.ndarray) -> np.ndarray:
+    """Return SciPy's linkage matrix. On wide rows its own distances are slow, and deaf to Ctrl-C."""
+    from scipy.cluster.hierarchy import ward
+
+    pairs = []
+    with serial_blas():
+        for part in split_rows(len(rows), max(32, min(512, (1 << 31) // rows.size))):
+            squares = squared_distances(rows[part], rows[part.start :])
+            pairs.append(squares[~np.tri(*squares.shape, dtype=bool)])
+    return ward(np.sqrt(np.concatenate(pairs)))
+
+
 def ward_centers(data: Data, k: int, rng: np.random.Generator) -> np.ndarray:
     """Return the means of Ward's clusters of a bounded sample."""
-    from scipy.cluster.hierarchy import fcluster, ward
+    from scipy.cluster.hierarchy import fcluster
 
     if k > MAX_WARD_CLUSTERS:
         raise ValueError(f'init="ward" is limited to n_clusters={MAX_WARD_CLUSTERS:,}. Use "k-means++".')
@@ -34,7 +48,7 @@ def ward_centers(data: Data, k: int, rng: np.random.Generator) -> np.ndarray:
     rows = data.take(chosen)
     if len(rows) <= k:
         return np.resize(rows, (k, data.n_features))
-    tree = ward(rows)
+    tree = ward_tree(rows)
     # Cutting by merge number, not height, gives exactly k clusters when heights tie.
     labels = fcluster(tree, k, "maxclust_monocrit", monocrit=np.arange(len(tree), dtype=float))
     centers = np.stack([rows[labels == label].mean(axis=0, dtype=np.float64) for label in range(1, k + 1)])
