@@ -18,7 +18,8 @@ dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_extreme_fuzzifiers(backend, m, dtype):
     X = (blobs(160, 2, 8, spread=0.3)[0] / 100).astype(dtype)
     start = X[:8] + dtype(1e-3)
-    model = FuzzyCMeans(8, m=m, init=start, max_iter=3, tol=0).fit(X)
+    with np.errstate(all="raise"):
+        model = FuzzyCMeans(8, m=m, init=start, max_iter=3, tol=0).fit(X)
     assert_close(model.memberships_.sum(axis=1), 1, 1e-5)
     expected = FuzzyCMeans(8, m=m, init=start, max_iter=3, tol=0, backend="numpy").fit(X.astype(float))
     assert_close(model.cluster_centers_, expected.cluster_centers_, atol=1e-5)

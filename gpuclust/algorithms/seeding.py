@@ -34,7 +34,7 @@ def ward_tree(rows: np.ndarray) -> np.ndarray:
     with serial_blas():
         for part in split_rows(len(rows), max(32, min(512, (1 << 31) // rows.size))):
             squares = squared_distances(rows[part], rows[part.start :])
-            pairs.append(squares[~np.tri(*squares.shape, dtype=bool)])
+            pairs.append(squares[~np.tri(*squares.shape, dtype=np.bool_)])
     return ward(np.sqrt(np.concatenate(pairs)))
 
 

@@ -179,6 +179,7 @@ class NumpyCenters(HostRows, CenterPrimitives):
         return chosen
 
     def fuzzy_sums(self, batch: np.ndarray, m: float) -> FuzzySums:
+        @np.errstate(under="ignore")  # far centres' shares vanish, whatever numpy.seterr says
         def work(rows: slice) -> FuzzySums:
             screen = self.screen(rows)
             sums = FuzzySums(np.empty(batch.shape[:2]), np.empty(batch.shape), np.empty(len(batch)))
@@ -209,6 +210,7 @@ class NumpyCenters(HostRows, CenterPrimitives):
             )
         return out
 
+    @np.errstate(under="ignore")
     def fill_memberships(self, rows: slice, centers: np.ndarray, m: float, out: np.ndarray) -> None:
         """Write a range's memberships."""
         shares = squared_distances(centers, self.block(rows))
