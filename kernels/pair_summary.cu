@@ -143,9 +143,10 @@ summarise_points(const T* __restrict__ rows, const i64* __restrict__ ends, i64 n
 }
 
 // Many features: half a warp shares some rows. Each of its threads gathers its own columns of every tile,
-// and they combine only where a cluster ends.
+// and they combine only where a cluster ends. On sm_120, asking for two blocks spills float, and asking for
+// nothing (0) spills double.
 template <typename T, typename Metric>
-__global__ void __launch_bounds__(TILE_THREADS)
+__global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 0 : 1)
 summarise_tiles(const T* __restrict__ rows, const i64* __restrict__ ends, i64 n, i64 d, i64 top, bool root,
                 double* per_row, u64* least) {
     constexpr int ROWS = 32 / sizeof(T);
