@@ -93,6 +93,18 @@ def test_torch_tensors(cupy, dtype):
     assert np.array_equal(found.labels_.get(), expected.labels_)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_torch_tensor_on_a_side_stream_may_be_overwritten_after_the_call(cupy):
+    torch = pytest.importorskip("torch")
+    rows = blobs(1_000_000, 16, 4, dtype="float32")[0]
+    model = KMeans(1000, init=rows[:1000], max_iter=1, backend="cuda").fit(rows)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        tensor = torch.tensor(rows, device="cuda")
+        labels = model.predict(tensor)
+        tensor.zero_()
+    assert np.array_equal(labels.get(), model.labels_)
+
+
 def test_cudf_frames(cupy):
     frame = pytest.importorskip("cudf").DataFrame(dict(zip("abc", X.T, strict=True)))
     assert adjusted_rand_score(KMeans(4, random_state=0).fit(frame).labels_.get(), LABELS) == 1

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from gpuclust import FuzzyCMeans, KMeans
+from gpuclust import FuzzyCMeans, KMeans, metrics
+from gpuclust.backends.cuda import runtime
 from gpuclust.inputs.opening import open_data
 from tests.emulator import emulation, to_device
 
@@ -60,6 +61,15 @@ def test_device_rows_never_visit_the_host():
         model = KMeans(5, init=X[:5], max_iter=8).fit(rows := to_device(X))
         model.predict(rows), model.transform(rows)
     assert machine.counts["downloads_bytes"] < len(X)
+
+
+def test_a_call_is_done_with_its_device_input_when_it_returns(monkeypatch):
+    with emulation() as machine:
+        model, waited_after = KMeans(5, init=X[:5], max_iter=1).fit(rows := to_device(X[:300])), []
+        monkeypatch.setattr(runtime, "wait", lambda: waited_after.append(len(machine.launched)))
+        for call in (model.predict, model.transform, lambda rows: metrics.nearest_neighbors(rows, 3)):
+            call(rows)
+            assert waited_after[-1:] == [len(machine.launched)]
 
 
 @pytest.mark.parametrize("model", [KMeans(300), FuzzyCMeans(300, m=2, keep_memberships=False)], ids=type)

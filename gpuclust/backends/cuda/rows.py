@@ -194,7 +194,7 @@ class CudaRows(Rows):
             result = runtime.empty(shape, dtype, what, way_out)
             for block in self.blocks(multiple, bytes_per_row, work_per_row):
                 fill(block, result[block.span])
-            return result
+            return self.deliver(result)
         result = host_result(shape, dtype, what, way_out)
         buffer = None
         for block in self.blocks(multiple, bytes_per_row + result[0].nbytes, work_per_row):
@@ -206,7 +206,10 @@ class CudaRows(Rows):
 
     def deliver(self, per_row: DeviceArray) -> PerRow:
         """Return a device result where `values` lives."""
-        return runtime.download(per_row) if self.on_host else per_row
+        if self.on_host:
+            return runtime.download(per_row)
+        runtime.wait()  # once the call returns, another stream may overwrite or reuse the input
+        return per_row
 
     def _fits(self, n_bytes: int) -> bool:
         """Return whether an array can stay on the device and leave room for a fit."""

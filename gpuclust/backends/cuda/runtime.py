@@ -111,6 +111,8 @@ def download(array: DeviceArray, out: np.ndarray | None = None) -> np.ndarray:
 
 def pick(array: DeviceArray, positions: np.ndarray) -> np.ndarray:
     """Return the values at some flat positions, on the host."""
+    if array.nbytes <= 16 * len(positions):  # no more traffic than the positions and their values
+        return download(array).take(positions)
     return download(cupy().take(array, upload(positions, np.int64)))
 
 
