@@ -16,12 +16,17 @@ from gpuclust.backends.cuda import device
 
 ROOT = Path(__file__).parents[1]
 PART_SECONDS = 470
-PYTEST = (sys.executable, "-m", "pytest", "-q", "-rs")
+# A missing test dependency fails its part, but must not keep the other files from the GPU.
+PYTEST = (sys.executable, "-m", "pytest", "-q", "-rfEs", "--continue-on-collection-errors")
 WORKERS = ("-n", str(min(8, os.cpu_count())))
 # Small cases that between them launch every kernel.
 SANITIZED = (
     *("tests/cuda/test_rows.py", "tests/cuda/test_kernels.py", "tests/cuda/test_hardware.py"),
     *("-k", "not (thread_order or benchmark or forked or torch or cudf or under_the)"),
+)
+LARGE = (
+    *("tests/cuda/test_hardware.py", "tests/test_large.py", "tests/test_flame.py"),
+    *("-m", "large", "-k", "cuda"),
 )
 REHEARSED = ("tests/cuda/test_hardware.py", "-k", "every_feature")
 PARTS = ("suite", "large", "memcheck", "racecheck", *BENCHMARKS)
@@ -39,14 +44,7 @@ def command_of(part, rehearse, forwarded):
     if part == "suite":
         return [*PYTEST, *(REHEARSED if rehearse else WORKERS)]
     if part == "large":
-        return [
-            *PYTEST,
-            "-m",
-            "large",
-            "-k",
-            "two_billion or cuda and not streams",
-            *["--collect-only"] * rehearse,
-        ]
+        return [*PYTEST, *LARGE, *["--collect-only"] * rehearse]
     if part in BENCHMARKS:
         return [sys.executable, "-m", "benchmarks.gpu", "--parts", part, *forwarded]
     tests = [*PYTEST, "-p", "tests.hardware", *SANITIZED]

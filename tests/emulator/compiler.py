@@ -17,6 +17,7 @@ KERNEL_FLAGS = (
     *("-O1", "-march=native", "-fno-math-errno", "-fno-strict-aliasing", "-fno-extern-tls-init"),
     *("-fno-gnu-unique", "-fvisibility-inlines-hidden", "-Wl,-Bsymbolic", "-Werror=return-type"),
     *("-fsanitize=alignment,bounds", "-nodefaultlibs", "-lm", "-lc"),
+    *("-fexpensive-optimizations", "-ffp-contract=fast"),  # fuses a * b + c, as NVRTC does
 )
 SANITIZER_FLAGS = ("-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0")
 ENTRY = """

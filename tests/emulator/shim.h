@@ -119,12 +119,20 @@ COUNTING_ATOMICS(int) COUNTING_ATOMICS(unsigned) COUNTING_ATOMICS(unsigned long 
     inline double name(double x, double y) { return __builtin_##name(x, y); }
 // In a namespace, so that these do not become definitions of the C library's functions.
 inline namespace device_math {
-UNARY(sqrt) UNARY(fabs) UNARY(exp) UNARY(exp2) UNARY(log) UNARY(log2) UNARY(floor) UNARY(ceil) UNARY(rint)
+UNARY(sqrt) UNARY(fabs) UNARY(exp) UNARY(log) UNARY(log2) UNARY(floor) UNARY(ceil) UNARY(rint)
 BINARY(fmin) BINARY(fmax) BINARY(pow) BINARY(nextafter)
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
-inline float rsqrtf(float x) { return 1 / sqrt(x); }
+// The special function unit is exact at round arguments, and otherwise off by up to `error`.
+inline float blurred(float value, float argument, float error) {
+    const unsigned bits = emulator::same_bits<unsigned>(argument);
+    return bits << 9 ? value + error * (int(bits * 2654435761u >> 16) % 3 - 1) : value;
+}
+inline float rounded_loosely(float value, float argument) { return value * blurred(1, argument, 0x1p-23f); }
+inline float exp2(float x) { return x == floor(x) ? __builtin_exp2f(x) : rounded_loosely(__builtin_exp2f(x), x); }
+inline double exp2(double x) { return __builtin_exp2(x); }
+inline float rsqrtf(float x) { return rounded_loosely(1 / sqrt(x), x); }
 inline float rsqrt(float x) { return 1 / sqrt(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent); }
@@ -134,8 +142,8 @@ inline float max(float a, float b) { return fmax(a, b); }
 inline double min(double a, double b) { return fmin(a, b); }
 inline double max(double a, double b) { return fmax(a, b); }
 // As on the device, a divisor above 2^126 gives 0.
-inline float __fdividef(float a, float b) { return a * (1 / b); }
-inline float __log2f(float x) { return log2(x); }
+inline float __fdividef(float a, float b) { return a * rounded_loosely(1 / b, b); }
+inline float __log2f(float x) { return blurred(log2(x), x, 0x1p-22f); }
 }  // namespace device_math
 
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
