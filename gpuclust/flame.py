@@ -90,7 +90,7 @@ class FLAME(Clusterer):
     --------
     >>> from sklearn.datasets import make_moons
     >>> from gpuclust import FLAME
-    >>> X, _ = make_moons(1000, noise=0.05, random_state=0)
+    >>> X, _ = make_moons(2000, noise=0.06, random_state=0)
     >>> FLAME().fit(X).n_clusters_
     2
     """
@@ -138,7 +138,7 @@ class FLAME(Clusterer):
             geometry = self._open(table, count)
             graph = build_graph(geometry, count if issparse(table.values) else max(count, MERGING_NEIGHBORS))
             plan = FlamePlan(
-                count,
+                max(count, 1),
                 None if self.outlier_threshold is None else float(self.outlier_threshold),
                 self.weights == "distance",
                 float(self.tol),
