@@ -178,3 +178,22 @@ def test_many_fits_leave_memory_flat(name):
 
     fits(5)
     assert peak_bytes(lambda: fits(500)) < peak_bytes(lambda: fits(5)) + 300_000
+
+
+def test_ctrl_c_while_numba_is_imported_leaves_the_next_fit_working():
+    script = """
+import signal, sys, threading, gpuclust
+main = threading.get_ident()
+def interrupt(event, arguments, pending=["numba.core.dispatcher"]):
+    if event == "import" and arguments[0] in pending:
+        pending.clear()
+        signal.pthread_kill(main, signal.SIGINT)
+sys.addaudithook(interrupt)
+model = gpuclust.KMeans(2, backend="numba")
+try:
+    model.fit([[0], [1], [9]])
+except KeyboardInterrupt:
+    print(model.fit_predict([[0], [1], [9]]))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert done.stdout == "[0 0 1]\n", done.stderr

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from importlib import import_module
 
 from gpuclust.backends.protocol import Data
+from gpuclust.backends.threads import unbroken
 
 BACKENDS = ("auto", "cpu", "cuda", "numba", "numpy")
 GPU_ROWS = 10_000
@@ -97,16 +99,8 @@ def _warn_once(reason: str) -> None:
     warnings.warn(f"gpuclust is using the CPU, although there is a GPU: {reason}", UserWarning, stacklevel=5)
 
 
+@cache
 def data_class(backend: str) -> type[Data]:
     """Import a back end and return its class."""
-    if backend == "cuda":
-        from gpuclust.backends.cuda.data import CudaData
-
-        return CudaData
-    if backend == "numba":
-        from gpuclust.backends.numba.data import NumbaData
-
-        return NumbaData
-    from gpuclust.backends.numpy.data import NumpyData
-
-    return NumpyData
+    module = unbroken(import_module, f"gpuclust.backends.{backend}.data")
+    return getattr(module, f"{backend.capitalize()}Data")

@@ -82,6 +82,13 @@ def for_each(work: Callable[[Item], object], items: Sequence[Item]) -> None:
                 future.result()
 
 
+def unbroken(work: Callable[..., Record], *arguments: Any) -> Record:
+    """Call `work` where Ctrl-C ends only the wait for it: a half-done import or compilation breaks Numba."""
+    if threading.current_thread() is not threading.main_thread():
+        return work(*arguments)
+    return _shared.pool.submit(work, *arguments).result()
+
+
 def fold(
     work: Callable[[Item], Record],
     items: Sequence[Item],

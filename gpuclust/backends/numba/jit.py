@@ -2,11 +2,14 @@
 
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+
+from gpuclust.backends.threads import unbroken
 
 # Numba's cache misses edits to callees in other files, so the shared callees' text is part of each name.
 _CALLEES = zlib.crc32(
@@ -23,9 +26,11 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile a loop that Python calls. It cannot allocate: the caller passes its `scratch`."""
     function.__qualname__ += f"_{_CALLEES:08x}"
     try:
-        return numba.njit(function, cache=True, **_OPTIONS)
+        loop = numba.njit(function, cache=True, **_OPTIONS)
     except RuntimeError:  # no cache folder is writable
-        return numba.njit(function, **_OPTIONS)
+        loop = numba.njit(function, **_OPTIONS)
+    loop.compile = partial(unbroken, loop.compile)
+    return loop
 
 
 def inlined(function: Callable[..., Any]) -> Any:

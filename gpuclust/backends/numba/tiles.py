@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuclust.backends.numba.jit import helper, inlined, kernel, scratch
 from gpuclust.backends.numba.simd import fma, item, lane_count, lanes, load, prefetch, splat, store, transpose
+from gpuclust.backends.threads import for_each, split_rows
 
 # Row c is 0, 1, 2, ... held at c: a short tile repeats its last row, and so reads nothing out of bounds.
 _HELD_AT = np.minimum(np.arange(32), np.arange(32)[:, None]).astype(np.int32).ravel()
@@ -49,7 +50,9 @@ def fill_tiles(rows: np.ndarray, tiles: np.ndarray) -> None:
 def tiled(rows: np.ndarray) -> np.ndarray:
     """Return a copy of read-only rows as consecutive tiles."""
     tiles = scratch((len(rows) + -len(rows) % lane_count(rows.dtype)) * rows.shape[1], rows.dtype)
-    fill_tiles(rows, tiles)
+    d = rows.shape[1]
+    parts = split_rows(len(rows), 128 + (1 << 21) // d)
+    for_each(lambda part: fill_tiles(rows[part], tiles[part.start * d :]), parts)
     return tiles
 
 
