@@ -257,12 +257,13 @@ class FLAME(Clusterer):
             self.backend_: str = data.backend
             self._rows: Any = table.values.copy()
             return RowGeometry(data)
-        n_rows, n_columns = table.values.shape
         given = GivenGeometry(table)
-        if n_rows != n_columns:
-            raise ValueError(f'With metric="precomputed", X must be square; got shape {(n_rows, n_columns)}.')
+        given.require_own_distances()
         given.require_neighbors(count, own=True)
-        self.backend_, self._rows = choose_backend(self.backend, n_rows, 0, table.place == "device"), None
+        self.backend_, self._rows = (
+            choose_backend(self.backend, given.n_rows, 0, table.place == "device"),
+            None,
+        )
         return given
 
     def _place(self, table: Table) -> csr_array:

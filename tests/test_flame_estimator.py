@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_circles, make_moons
 from sklearn.exceptions import ConvergenceWarning
@@ -31,7 +32,9 @@ def assert_same_fit(left, right, atol=2e-3):
     assert_close(left.memberships_.toarray(), right.memberships_.toarray(), atol=atol)
 
 
-@pytest.mark.parametrize("options", [{}, {"n_clusters": None, "weights": "distance"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"n_clusters": None, "weights": "distance"}, {"metric": "manhattan"}]
+)
 def test_estimator_checks(options):
     assert_passes_estimator_checks(FLAME(**options))
 
@@ -214,6 +217,8 @@ def test_precomputed_refusals():
     table = cdist(X, X)
     for given, message in [
         (table[:, :20], "square"),
+        (np.exp(-table), "1 - similarity"),
+        (csr_array(np.exp(-table)), "1 - similarity"),
         (np.where(np.eye(30, k=3), np.nan, table), "NaN, first at row 0, column 3"),
         (np.where(np.eye(30, k=-2), -1, table), "Negative .* row 2, column 0"),
         (kneighbors_graph(X, 4, mode="distance"), "has 4 neighbours, but n_neighbors=10"),

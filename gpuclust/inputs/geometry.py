@@ -69,6 +69,20 @@ class GivenGeometry:
         """Return each row itself: copies show only as distances of 0."""
         return np.arange(self.n_rows)
 
+    def require_own_distances(self) -> None:
+        """Raise unless the matrix can hold the distances among some rows. Its diagonal may show rounding."""
+        if self.matrix.shape[1] != self.n_rows:
+            raise ValueError(f'With metric="precomputed", X must be square; got shape {self.matrix.shape}.')
+        own = self.matrix.diagonal()
+        if own.any():
+            stored = np.diff(self.matrix.indptr) if issparse(self.matrix) else self.n_rows
+            far = own > self.matrix.sum(axis=1, dtype=np.float64) / np.maximum(stored, 1)
+            if far.any():
+                raise ValueError(
+                    f"In X, row {far.argmax()} is farther from itself than from the average row. "
+                    'With metric="precomputed", pass distances, such as 1 - similarity.'
+                )
+
     def require_neighbors(self, count: int, own: bool) -> None:
         """Raise if a sparse graph stores too few distances in some row."""
         if issparse(self.matrix):
