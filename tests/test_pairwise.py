@@ -40,3 +40,11 @@ def test_mixed_dtypes_use_the_wider_and_widths_must_match(backend):
     assert metrics.pairwise_distances(np.ones((2, 2), np.uint8), np.zeros((1, 2))).dtype == np.float64
     with pytest.raises(ValueError, match="X has 2 features, but Y has 3"):
         metrics.pairwise_distances(np.ones((2, 2)), np.ones((2, 3)))
+
+
+def test_squares_near_the_ends_of_float64(backend):
+    X = blobs(20, 3, 2)[0]
+    for unit in (1e-150, 1e150):
+        assert_close(metrics.pairwise_distances(X * unit, metric="sqeuclidean"), cdist(X, X) ** 2 * unit**2)
+    with pytest.raises(ValueError, match="do not fit in float64"):
+        metrics.pairwise_distances(X * 1e200, metric="sqeuclidean")

@@ -9,10 +9,9 @@ from gpuclust.algorithms.kmeans import KMeansPlan, solve_kmeans
 from gpuclust.algorithms.lloyd import lloyd, total_variance
 from gpuclust.algorithms.seeding import search_sample, starting_centers
 from gpuclust.algorithms.seeds import Seeds
-from gpuclust.backends.numpy.distances import squared_distances
+from gpuclust.backends.numpy.distances import nearest_gaps
 from gpuclust.backends.protocol import Data
 from gpuclust.backends.runs import Run, Status, Stopping
-from gpuclust.backends.threads import serial_blas, split_rows
 
 COLLAPSED = 0.25
 """Centres have collapsed when their gap is less than this share of that between k-means centres."""
@@ -50,17 +49,6 @@ class FuzzySolution:
 
 def _lower(m: float) -> float:
     return round(1 + 0.6 * (m - 1), 6)
-
-
-def nearest_gaps(centers: np.ndarray) -> np.ndarray:
-    """Return the distance from each centre to the nearest other one."""
-    least = np.empty(len(centers))
-    with serial_blas():
-        for part in split_rows(len(centers), 1 + (1 << 20) // len(centers)):
-            squares = squared_distances(centers[part], centers)
-            np.fill_diagonal(squares[:, part], np.inf)
-            least[part] = squares.min(axis=1)
-    return np.sqrt(least)
 
 
 def solve_cmeans(data: Data, k: int, plan: FuzzyPlan, seeds: Seeds, tick: Tick = silent) -> FuzzySolution:

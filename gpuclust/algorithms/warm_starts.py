@@ -10,8 +10,8 @@ import numpy as np
 
 from gpuclust.algorithms.far_groups import far_groups
 from gpuclust.algorithms.lloyd import lloyd
-from gpuclust.algorithms.swaps import split_worst
-from gpuclust.backends.numpy.distances import squared_norms
+from gpuclust.algorithms.swaps import LEAST_GAIN, split_worst
+from gpuclust.backends.numpy.distances import nearest_gaps, squared_norms
 from gpuclust.backends.protocol import Data
 from gpuclust.backends.runs import Stopping
 
@@ -45,9 +45,10 @@ def adopt_far_groups(data: Data, centers: np.ndarray) -> np.ndarray:
         merged = _settled_and_merged(data, np.concatenate([centers, far]), len(centers))
         trials = lloyd(data, np.stack([merged, forced]), Stopping(SETTLING_STEPS, 0.0)).centers
         errors = data.cluster_costs(trials).cost.sum(axis=1)
-        if errors.min() >= costs.cost.sum():
+        if errors.min() < costs.cost.sum():
+            centers = trials[errors.argmin()]
+        if errors.min() > (1 - 10 * LEAST_GAIN) * costs.cost.sum():
             break
-        centers = trials[errors.argmin()]
     return centers
 
 
@@ -70,7 +71,7 @@ def ward_merged(centers: np.ndarray, weights: np.ndarray, k: int) -> np.ndarray:
         return costs.min(), costs.argmin()
 
     # A merge never makes another one cheaper, so an outdated cost is a lower bound until it is looked at.
-    bounds = np.zeros(len(centers))
+    bounds = 0.999 * nearest_gaps(centers) ** 2 / (1 / weights + 1 / weights.min())
     for _ in range(len(centers) - k):
         while True:
             kept = int(bounds.argmin())

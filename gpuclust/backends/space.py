@@ -66,7 +66,9 @@ class Space:
             low, high = low - origin, high - origin
         exponent = math.frexp(max(-low.min(), high.max()))[1]
         least, most = _SAFE_EXPONENTS[dtype.itemsize]
-        scale = 1.0 if least <= exponent <= most else 2.0 ** min(_TARGET_EXPONENT - exponent, 1000)
+        # Squared distances are scaled back by the square, which has to fit in a float64.
+        target = 0 if metric == "sqeuclidean" and dtype == np.float64 else _TARGET_EXPONENT
+        scale = 1.0 if least <= exponent <= most else 2.0 ** min(target - exponent, 1000)
         return cls(dtype, len(low), metric, scale, origin, weight_unit)
 
     @property
@@ -91,7 +93,10 @@ class Space:
         """The factor from `distance` to the metric in the user's units."""
         if self.metric in ROW_METRICS:
             return 0.5 if self.metric == "cosine" else 0.5 / (self.n_features - 1)
-        return self.length(self.length(1.0)) if self.metric == "sqeuclidean" else self.length(1.0)
+        unit = self.length(self.length(1.0)) if self.metric == "sqeuclidean" else self.length(1.0)
+        if math.isinf(unit):
+            raise ValueError('Squared distances this large do not fit in float64. Use metric="euclidean".')
+        return unit
 
     def length(self, working: Any) -> Any:
         """Convert a Euclidean distance to the user's units."""

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from gpuclust.backends.space import Distance
+from gpuclust.backends.threads import serial_blas, split_rows
 
 DIRECT_FEATURES = 6
 """Up to this many features, summing differences is faster than a matrix product and its recheck."""
@@ -47,6 +48,17 @@ def squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         rows, columns = np.divmod(doubtful[start : start + step], len(right))
         squares[rows, columns] = paired_squares(left[rows].astype(np.float64, copy=False), right[columns])
     return squares
+
+
+def nearest_gaps(centers: np.ndarray) -> np.ndarray:
+    """Return the distance from each centre to the nearest other one."""
+    least = np.empty(len(centers))
+    with serial_blas():
+        for part in split_rows(len(centers), 1 + (1 << 20) // len(centers)):
+            squares = squared_distances(centers[part], centers)
+            np.fill_diagonal(squares[:, part], np.inf)
+            least[part] = squares.min(axis=1)
+    return np.sqrt(least)
 
 
 def block_distances(left: np.ndarray, right: np.ndarray, kind: Distance) -> np.ndarray:
