@@ -9,10 +9,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._estimator import Clusterer
 from gpuclust.algorithms.seeds import Seeds
+from gpuclust.backends.arrays import to_host
 from gpuclust.backends.protocol import Data
 from gpuclust.backends.records import ClusterCosts
 from gpuclust.backends.runs import Run
-from gpuclust.inputs.arrays import to_host
 from gpuclust.inputs.limits import MAX_CLUSTERS
 from gpuclust.inputs.opening import check_cluster_count, deliver, nearest_labels, open_data
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real

@@ -9,7 +9,7 @@ from scipy.sparse import csc_array, issparse
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuclust.inputs.arrays import place_of, to_host
+from gpuclust.backends.arrays import place_of, to_host
 from gpuclust.inputs.parameters import check_real
 from gpuclust.inputs.tables import Table, read_table
 

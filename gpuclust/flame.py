@@ -18,8 +18,8 @@ from gpuclust.algorithms.borders import MERGING_NEIGHBORS, Links, Terrain, find_
 from gpuclust.algorithms.flame import FlamePlan, FlameSolution, solve_flame
 from gpuclust.algorithms.memberships import largest_membership, place
 from gpuclust.algorithms.neighborhoods import Graph, Landscape, build_graph
+from gpuclust.backends.arrays import place_of
 from gpuclust.backends.switch import choose_backend, data_class
-from gpuclust.inputs.arrays import place_of
 from gpuclust.inputs.geometry import GivenGeometry, RowGeometry, read_distances
 from gpuclust.inputs.opening import check_cluster_count, open_data, open_pair, refuse_partitioned
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, is_auto

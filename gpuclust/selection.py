@@ -23,9 +23,9 @@ from gpuclust.algorithms.partitions import Need
 from gpuclust.algorithms.scoring import Scoreboard
 from gpuclust.algorithms.seeds import Seeds
 from gpuclust.algorithms.structure import beats_noise
+from gpuclust.backends.arrays import to_host
 from gpuclust.backends.protocol import Data
 from gpuclust.fuzzy import FuzzyCMeans
-from gpuclust.inputs.arrays import to_host
 from gpuclust.inputs.limits import MAX_CLUSTERS
 from gpuclust.inputs.opening import check_cluster_count, open_data
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_seed, is_auto

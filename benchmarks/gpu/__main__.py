@@ -15,8 +15,8 @@ import gpuclust
 from benchmarks.common import print_header, print_row, seconds
 from benchmarks.gpu.card import Card
 from benchmarks.gpu.cases import PARTS
+from gpuclust.backends.arrays import to_host
 from gpuclust.backends.cuda import device, runtime
-from gpuclust.inputs.arrays import to_host
 
 ROOT = Path(__file__).parents[2]
 CHECKED_ROWS = 20_000

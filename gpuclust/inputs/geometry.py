@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from gpuclust.backends.arrays import to_host
 from gpuclust.backends.numpy.graph import least_in_columns, least_of_lists
 from gpuclust.backends.protocol import Data
 from gpuclust.backends.space import ROW_METRICS
 from gpuclust.backends.threads import for_each, split_rows
-from gpuclust.inputs.arrays import to_host
 from gpuclust.inputs.tables import Table, read_table
 
 Found = tuple[np.ndarray, np.ndarray]

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpuclust.algorithms.partitions import Labelling, Memberships
+from gpuclust.backends.arrays import is_from, place_of, to_host
 from gpuclust.backends.memory import require_host_memory
 from gpuclust.backends.protocol import Data
-from gpuclust.inputs.arrays import is_from, place_of, to_host
 from gpuclust.inputs.opening import open_data
 from gpuclust.inputs.tables import read_table
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.backends.arrays import place_of, to_host
 from gpuclust.backends.protocol import Data
 from gpuclust.backends.records import Extent
 from gpuclust.backends.space import Space, working_dtype
 from gpuclust.backends.switch import choose_backend, data_class, requested_backend
-from gpuclust.inputs.arrays import place_of, to_host
 from gpuclust.inputs.limits import MAX_CENTER_VALUES
 from gpuclust.inputs.tables import TRANSPOSE_HINT, Table, read_table
 

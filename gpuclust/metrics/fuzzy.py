@@ -4,7 +4,7 @@ from typing import Any
 
 from gpuclust.algorithms import indices
 from gpuclust.algorithms.partitions import Memberships, Need, hardened
-from gpuclust.inputs.arrays import to_host
+from gpuclust.backends.arrays import to_host
 from gpuclust.inputs.labels import read_memberships
 from gpuclust.inputs.opening import open_data
 from gpuclust.inputs.parameters import check_real

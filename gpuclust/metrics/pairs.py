@@ -7,8 +7,8 @@ from sklearn.utils import check_random_state
 
 from gpuclust.algorithms import indices
 from gpuclust.algorithms.partitions import Labelling, Need, Pairs, Partition
+from gpuclust.backends.arrays import to_host
 from gpuclust.backends.protocol import Data
-from gpuclust.inputs.arrays import to_host
 from gpuclust.inputs.labels import read_labels
 from gpuclust.inputs.opening import deliver, open_data
 from gpuclust.inputs.parameters import check_integer, check_option

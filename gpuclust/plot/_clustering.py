@@ -12,9 +12,9 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust._estimator import Clusterer
+from gpuclust.backends.arrays import is_from, place_of, to_host
 from gpuclust.backends.space import ROW_METRICS, Space
 from gpuclust.flame import FLAME
-from gpuclust.inputs.arrays import is_from, place_of, to_host
 from gpuclust.inputs.opening import open_data
 from gpuclust.inputs.tables import read_table
 from gpuclust.plot._groups import Groups, fair_sample

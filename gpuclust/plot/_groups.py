@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, eye_array, hstack
 
+from gpuclust.backends.arrays import to_host
 from gpuclust.backends.index_records import grouped_by_label
 from gpuclust.backends.protocol import Data
-from gpuclust.inputs.arrays import to_host
 from gpuclust.inputs.labels import read_labels
 from gpuclust.plot._style import GREY, PALETTE
 

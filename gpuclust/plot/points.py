@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuclust.inputs.arrays import to_host
+from gpuclust.backends.arrays import to_host
 from gpuclust.plot._clustering import Clustering
 from gpuclust.plot._groups import Groups, fair_sample, matched_classes
 from gpuclust.plot._plane import Plane

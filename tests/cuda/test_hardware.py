@@ -11,8 +11,8 @@ from sklearn.metrics import adjusted_rand_score
 import gpuclust
 from benchmarks.gpu.__main__ import main as benchmark
 from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, metrics
+from gpuclust.backends.arrays import to_host
 from gpuclust.backends.cuda import device, runtime
-from gpuclust.inputs.arrays import to_host
 from tests.emulator import emulation, to_device
 from tests.helpers import assert_close, blobs
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.backends.arrays import place_of, to_host
 from gpuclust.backends.cuda import device
 from gpuclust.backends.protocol import Data
 from gpuclust.backends.records import Extent
 from gpuclust.backends.space import Distance, Space
 from gpuclust.backends.switch import choose_backend, data_class
-from gpuclust.inputs.arrays import place_of, to_host
 
 
 @dataclass(frozen=True)
