@@ -109,7 +109,7 @@ def test_chunks_run_on_the_backend_asked_for(backend):
     rows = da.from_array(X[:200], chunks=(120, 4))
     with da.core.config.set(scheduler="synchronous"):
         model = KMeans(5, init=START, max_iter=3).fit(rows)
-        assert np.array_equal(model.labels_, KMeans(5, init=START, max_iter=3).fit(X[:200]).labels_)
+        assert np.array_equal(model.labels_.compute(), KMeans(5, init=START, max_iter=3).fit(X[:200]).labels_)
     assert model.backend_ == backend
 
 
