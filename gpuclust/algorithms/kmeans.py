@@ -62,7 +62,9 @@ def solve_kmeans(data: Data, k: int, plan: KMeansPlan, seeds: Seeds, tick: Tick 
 def affordable_starts(data: Data, k: int) -> int:
     """Return how many starts to try before refining. With a large k, swaps do more than starts."""
     while_tiny = (1 << 18) // (data.n_rows * k * (data.n_features + 8))
-    while_narrow = min(5, 1 + 32 // k, data.n_rows // 2000, 4096 // (k * (data.n_features + 8)))
+    while_narrow = min(
+        5, 1 + data.n_rows // (300 * k), data.n_rows // 2000, 4096 // (k * (data.n_features + 8))
+    )
     return min(8, max(1, while_tiny, while_narrow))
 
 
