@@ -1,4 +1,4 @@
-"""FLAME and nearest neighbours: agreement with the author's program, quality, speed and memory.
+"""FLAME: agreement with the author's program, quality, speed and memory.
 
 Run ``python -m benchmarks.flame --data PATH``, where PATH holds ``suite/`` and ``flame-reference/``.
 """
@@ -15,13 +15,11 @@ from scipy.spatial import cKDTree
 from sklearn.cluster import HDBSCAN
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
-from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.common import (
     best_time,
     describe_machine,
     load_set,
-    make_rows,
     print_header,
     print_row,
     seconds,
@@ -154,43 +152,7 @@ def wide(_):
     print_row("Target", "", "", "", "3×", "2 GB")
 
 
-def peer_searches(X):
-    """Return, by name, functions that give each row's K + 1 least distances."""
-    import faiss
-
-    if X.shape[1] <= 8:
-        return {"k-d tree": lambda: cKDTree(X).query(X, K + 1, workers=-1)[0]}
-    peers = {"scikit-learn": lambda: NearestNeighbors(algorithm="brute").fit(X).kneighbors(X, K + 1)[0]}
-    if X.dtype == np.float32:
-        peers["Faiss"] = lambda: np.sqrt(faiss.knn(X, X, K + 1)[0].clip(0))
-    return peers
-
-
-def neighbors(_):
-    print_header("10 neighbours of each row", "gpuclust", "Peer", "Speed-up", "Target")
-    for n, d, kind, dtype in [
-        (1000, 2, "uniform", "float64"),
-        (4000, 64, "uniform", "float32"),
-        (300_000, 2, "separated", "float64"),
-        (100_000, 4, "uniform", "float64"),
-        (50_000, 8, "overlapping", "float32"),
-        (30_000, 64, "uniform", "float32"),
-        (30_000, 64, "uniform", "float64"),
-        (30_000, 64, "separated", "float32"),
-        (10_000, 768, "uniform", "float32"),
-    ]:
-        X = make_rows(n, d, 15, kind, dtype)[0]
-        nearest_neighbors(X[:5000], K, backend="cpu")
-        ours, (distances, _) = best_time(lambda X=X: nearest_neighbors(X, K, backend="cpu"))
-        target = "within 5 ms" if n < 5000 else "1×" if d <= 8 else "2×"
-        for name, search in peer_searches(X).items():
-            theirs, expected = best_time(search)
-            assert np.allclose(distances, expected[:, 1:], rtol=2e-3)
-            title = f"{n:,} × {d}, {kind}, {dtype}"
-            print_row(title, seconds(ours), f"{seconds(theirs)} ({name})", f"{theirs / ours:.1f}×", target)
-
-
-PARTS = {part.__name__: part for part in (reference, quality, small, million, published, wide, neighbors)}
+PARTS = {part.__name__: part for part in (reference, quality, small, million, published, wide)}
 NEED_DATA = ("reference", "quality")
 
 

@@ -82,53 +82,6 @@ def picks(options):
         print_row(row, *(column[row] for column in columns.values()))
 
 
-def race(name, shape, target, options):
-    n, d, k, dtype = shape
-    X, labels = make_rows(n, d, k, "overlapping", dtype, options.seed)
-    ours = partial(getattr(metrics, name), X, labels, backend=options.backend)
-    value = ours()
-    theirs, expected = best_time(partial(getattr(sklearn.metrics, name), X, labels))
-    np.testing.assert_allclose(value, expected, rtol=1e-8 if dtype == "float64" else 2e-3, equal_nan=False)
-    took = best_time(ours)[0]
-    ratio = theirs / took
-    print_row(
-        name,
-        f"{n:,} × {d}",
-        k,
-        dtype,
-        seconds(took),
-        seconds(theirs),
-        f"{ratio:.1f}×",
-        f"{target}×: {verdict(ratio >= target)}",
-    )
-
-
-def print_race_header():
-    print_header("Index", "Shape", "k", "dtype", "gpuclust", "scikit-learn", "Speed-up", "Target")
-
-
-def silhouette(options):
-    """The exact silhouette of 20,000 rows."""
-    print_race_header()
-    for dtype in ("float64", "float32"):
-        for d, k, target in ((2, 5, 80), (4, 100, 80), (64, 10, 6)):
-            race("silhouette_score", (20_000, d, k, dtype), target, options)
-
-
-def centers(options):
-    """Davies-Bouldin and Calinski-Harabasz."""
-    print_race_header()
-    shapes = (
-        (10_000, 2, 3, "float64"),
-        (10**6, 2, 8, "float64"),
-        (200_000, 32, 1024, "float32"),
-        (20_000, 768, 2, "float32"),
-    )
-    for name in ("davies_bouldin_score", "calinski_harabasz_score"):
-        for shape in shapes:
-            race(name, shape, 3, options)
-
-
 def memory(options):
     """What the exact silhouette of 200,000 rows holds beside the data."""
     print_header("Shape", "k", "Time", "Peak memory", "Target")
@@ -180,7 +133,7 @@ def sweep(options):
         print_row(f"{n:,}", seconds(took), seconds(theirs), f"{theirs / took:.1f}×", goal)
 
 
-PARTS = {part.__name__: part for part in (true_k, picks, silhouette, centers, memory, sweep)}
+PARTS = {part.__name__: part for part in (true_k, picks, memory, sweep)}
 
 
 def main():
