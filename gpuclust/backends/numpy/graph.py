@@ -85,8 +85,11 @@ class NumpyGraph(HostRows, GraphPrimitives):
         count, kind = distances.shape[1], self.space.distance
         kept = _without_spare_copies(rows, count + 1)
         tree = cKDTree(rows if kept is None else rows[kept], balanced_tree=False, compact_nodes=False)
-        # In the tree's own order, successive queries walk the same leaves.
-        order = tree.indices if queries is None and kept is None else np.arange(len(distances))
+        # In a tree's order, successive queries walk the same leaves.
+        order = tree.indices
+        if queries is not None or kept is not None:
+            asked = rows if queries is None else queries
+            order = cKDTree(asked, leafsize=512, balanced_tree=False, compact_nodes=False).indices
         ranks = range(1, count + 1 + (queries is None))
 
         def search(part: slice) -> None:
