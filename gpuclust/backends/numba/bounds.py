@@ -167,8 +167,7 @@ class _RangeBounds:
 class Bounds:
     """The groups of one start's centres, and the bounds of each range of rows."""
 
-    def __init__(self, centers: np.ndarray, most_groups: int, full_search: float) -> None:
-        """`full_search` is the rough cost, in cycles, of labelling a row without bounds."""
+    def __init__(self, centers: np.ndarray, most_groups: int) -> None:
         self.width = lane_count(centers.dtype)
         self.centers = centers
         self._set_members(_grouped(centers, self.width * -(-len(centers) // (self.width * most_groups))))
@@ -177,10 +176,10 @@ class Bounds:
         d = centers.shape[1]
         # A chunk of rows stays in the level 2 cache while the groups pass by.
         self.chunk = min(1024, max(128, (1 << 19) // (d * centers.itemsize))) // self.width * self.width
-        one_group = (
+        # Rough cycles for one row to search one group.
+        self.group_search = (
             self.members.shape[1] * (d + 3) / self.width + 40 + d * centers.itemsize / 8 / len(self.members)
         )
-        self.break_even = (full_search - 6) / one_group
 
     def renumber(self, order: np.ndarray) -> None:
         """Give centre ``order[j]`` the number j."""
@@ -197,11 +196,12 @@ class Bounds:
         arranged[self.members.ravel() == k] = np.inf
         self.tiles = tiled(read_only(arranged))
 
-    def update(self, key: int, rows: np.ndarray, labels: np.ndarray) -> int:
+    def update(self, key: int, rows: np.ndarray, labels: np.ndarray, full_search: float) -> int:
         """Update the labels of the first rows of the range that `key` names, and return how many.
 
         At first the labels may be any centres' numbers. While bounds save nothing, as when centres still
-        move far, only a few rows keep them: enough to tell when they begin to pay.
+        move far, only a few rows keep them: enough to tell when they begin to pay. `full_search` is the
+        rough cost, in cycles, of labelling a row without them.
         """
         groups, tiles = len(self.members), -(-len(rows) // self.width)
         if key not in self.by_range:
@@ -227,7 +227,9 @@ class Bounds:
             queue,
         )
         if kept <= state.kept:
-            state.paying = searches < self.break_even * len(rows) * (1 if state.paying else 0.85)
+            state.paying = searches * self.group_search / len(rows) + 6 < full_search * (
+                1 if state.paying else 0.85
+            )
         state.kept = kept
         return len(rows)
 

@@ -112,8 +112,6 @@ class NumbaCenters(NumbaLabelling, NumpyCenters):
 
     def start_lloyd(self, batch: np.ndarray, stopping: Stopping) -> Run:
         self.hold()
-        if stopping.max_iter > 2:
-            self.keep_rounded(batch.shape[1])
         work = self.row_work(batch.shape[1])
         bounded = (
             work > _BOUNDED_ROW_WORK and self.n_rows * work > _LEAST_RANGE_WORK and stopping.max_iter > 3

@@ -13,6 +13,9 @@ from gpuclust.backends.threads import fold
 if TYPE_CHECKING:
     from gpuclust.backends.numba.centers import NumbaCenters
 
+_LONG_RUN = 4
+"""A run that reaches this step is likely to repay a rounded copy of the rows."""
+
 
 def _add_to(sums: np.ndarray, more: np.ndarray) -> np.ndarray:
     sums += more
@@ -25,13 +28,17 @@ class Clusters:
     def __init__(self, data: "NumbaCenters", centers: np.ndarray, most_groups: int) -> None:
         self.data = data
         self.ranges = data.center_ranges(len(centers))
-        self.bounds = Bounds(centers, most_groups, data.labelling_cost(len(centers))) if most_groups else None
+        self.bounds = Bounds(centers, most_groups) if most_groups else None
+        self.steps = 0
         self.labels = np.full(data.n_rows, -1, np.int32)
         self.sums = np.zeros((len(centers), data.n_features + 1))
         self.peaks = np.zeros((len(centers), 2))
 
     def step(self, centers: np.ndarray) -> np.ndarray:
         """Assign the rows, and return each cluster's sums of w x and, last, of w."""
+        self.steps += 1
+        if self.steps == _LONG_RUN:
+            self.data.keep_rounded(len(centers))
         if self.bounds:
             self.bounds.move_to(centers)
 
@@ -51,7 +58,8 @@ class Clusters:
     def new_labels(self, rows: slice, block: np.ndarray, centers: np.ndarray) -> np.ndarray:
         """Return a range's labels. With bounds, they must have been moved to `centers`."""
         labels = np.maximum(self.labels[rows], 0) if self.bounds else np.empty(len(block), np.int32)
-        done = self.bounds.update(rows.start, block, labels) if self.bounds else 0
+        cost = self.data.labelling_cost(len(centers))
+        done = self.bounds.update(rows.start, block, labels, cost) if self.bounds else 0
         if done < len(block):
             self.data.find_labels(slice(rows.start + done, rows.stop), block[done:], centers, labels[done:])
         return labels
