@@ -17,7 +17,7 @@ from benchmarks.common import (
     print_row,
     seconds,
 )
-from benchmarks.cpu_cases import CASES
+from benchmarks.cpu_cases import CASES, WORSE
 
 SEPARATED, OVERLAPPING, UNIFORM = KINDS
 SMALL_ROWS, SMALL_ALLOWANCE = 5000, 0.005
@@ -132,6 +132,7 @@ def measure(work, n, d, k, kind, dtype, frame=None):
         target, met = "within 5 ms", ours <= timed[peer][0] + SMALL_ALLOWANCE
     else:
         target, met = f"{case.target:g}×", ratio >= case.target
+    met = met and not (remark or "").startswith(WORSE)
     if not met and case.limits:
         limit, name = max((best_time(call)[0], name) for name, call in case.limits.items())
         met, remark = ours <= 1.2 * limit, f"{ours / limit:.2f}× the {name} time"

@@ -19,6 +19,8 @@ from gpuclust import FLAME, FuzzyCMeans, KMeans, metrics
 
 LLOYD_STEPS = 20
 FUZZY_STEPS = 20
+WORSE = "higher "
+"""Begins the remark on an answer that misses its target whatever its speed."""
 
 
 @dataclass
@@ -97,7 +99,8 @@ def lloyd(X, labels, k):
 def default_kmeans(X, labels, k):
     def check(model, peers):
         check_labels(X, model.cluster_centers_, model.labels_)
-        return f"SSE {100 * (model.score(X) / peers['scikit-learn'].score(X) - 1):+.2f}%"
+        excess = 100 * (model.score(X) / peers["scikit-learn"].score(X) - 1)
+        return f"{WORSE if excess >= 0.005 else ''}SSE {excess:+.2f}%"
 
     peers = {"scikit-learn": lambda: sklearn.cluster.KMeans(k, n_init=10, random_state=0).fit(X)}
     return Case(lambda: KMeans(k, random_state=0).fit(X), peers, check, 5)
