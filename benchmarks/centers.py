@@ -77,6 +77,9 @@ def main():
     memory_of("KMeans(256), 200,000 × 128", KMeans(256), wide)
     memory_of("the same, a frame, cosine", KMeans(256, metric="cosine"), pd.DataFrame(wide))
     memory_of("the same, float16", KMeans(256), wide.astype(np.float16))
+    memory_of(
+        "KMeans(16), 80,000 × 768, float16", KMeans(16), make_rows(80_000, 768, 16)[0].astype(np.float16)
+    )
     memory_of("FuzzyCMeans(64), 200,000 × 128", FuzzyCMeans(64, max_iter=20), wide)
 
 

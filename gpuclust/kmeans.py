@@ -33,7 +33,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         The most Lloyd iterations in one run.
     tol : float, default=1e-4
         A run ends when no label changes, or when the centres' summed squared movement is at most `tol`
-        times the mean variance of the features, as in scikit-learn.
+        times the mean variance of the features, as in scikit-learn. A refined fit may go on longer.
     refine : bool or "auto", default="auto"
         Whether to move the least useful centres of the best start into the clusters of greatest error,
         keeping each move that lowers the SSE. "auto" is on unless `init` is an array. False is plain Lloyd.

@@ -9,7 +9,7 @@ from gpuclust._progress import Tick, silent
 from gpuclust.algorithms.lloyd import lloyd, total_variance
 from gpuclust.algorithms.seeding import search_sample, starting_centers
 from gpuclust.algorithms.seeds import Seeds
-from gpuclust.algorithms.swaps import refine
+from gpuclust.algorithms.swaps import CHEAP_STEP, refine
 from gpuclust.algorithms.warm_starts import adopt_far_groups
 from gpuclust.backends.protocol import Data
 from gpuclust.backends.runs import Run, Stopping
@@ -56,6 +56,8 @@ def solve_kmeans(data: Data, k: int, plan: KMeansPlan, seeds: Seeds, tick: Tick 
     refined = adopt_far_groups(sample, refine(sample, run.centers[start], seeds.rng("swaps"), tick))
     rivals = np.stack([refined, run.centers[start]])
     best = 0 if plan.objective == "sse" else int(_scores(sample, rivals, plan.objective).argmin())
+    if data.n_rows * k * data.n_features <= CHEAP_STEP:  # on flat data, the SSE is still falling at tol
+        stopping = replace(stopping, threshold=threshold / 30)
     return lloyd(data, rivals[[best]], stopping, tick), 0
 
 

@@ -60,6 +60,9 @@ def ward_centers(data: Data, k: int, rng: np.random.Generator) -> np.ndarray:
 def search_size(data: Data, k: int) -> int:
     """Return how many rows to search for `k` centres on: enough for each, and more where they are cheap."""
     cheap = min(1 << 16, (1 << 24) // (k * (data.n_features + 8)))
+    # With few rows a cluster beside the features, cutting up noise gains as much as parting two clusters.
+    if data.n_rows <= min(8 * k * data.n_features, (1 << 30) // (k * data.n_features)):
+        return data.n_rows
     return max(8192, 32 * k, cheap, min(2048 * k, data.n_rows // 6, 1 << 18))
 
 

@@ -18,6 +18,8 @@ CYCLE_BUDGET = 1e11
 # Settled: the centres' mean squared move is this fraction of the rows' mean squared error.
 SETTLED = 2e-5
 LEAST_GAIN = 3e-4
+CHEAP_STEP = 1e8
+"""Up to this many multiply-adds in a Lloyd step, small gains are worth their time."""
 
 
 def split_worst(
@@ -65,6 +67,9 @@ def refine(data: Data, centers: np.ndarray, rng: np.random.Generator, tick: Tick
     breath = min(max(3, k // 8), k, data.n_rows - k) if k > 1 else 0
     # With more rows, Lloyd takes more steps to settle.
     steps = min(24, 5 + data.n_rows // 600)
+    # With more rows, small gains are less often chance.
+    patient = data.n_rows >= 16_000 and data.n_rows * centers.size <= CHEAP_STEP
+    least_gain = LEAST_GAIN / 15 if patient else LEAST_GAIN
     costs = data.cluster_costs(centers[None])
     for _ in range(min(MAX_CYCLES, max(LEAST_CYCLES, int(CYCLE_BUDGET / (data.n_rows * centers.size))))):
         error = costs.cost.sum()
@@ -77,6 +82,6 @@ def refine(data: Data, centers: np.ndarray, rng: np.random.Generator, tick: Tick
         trial_costs = data.cluster_costs(trial)
         if trial_costs.cost.sum() < error:
             centers, costs = trial[0], trial_costs
-        if trial_costs.cost.sum() > error * (1 - LEAST_GAIN):
+        if trial_costs.cost.sum() > error * (1 - least_gain):
             breath = max(3, breath // 3) if breath > 3 else breath - 1
     return centers

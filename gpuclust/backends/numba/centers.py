@@ -121,28 +121,35 @@ class NumbaCenters(NumbaLabelling, NumpyCenters):
         return LloydRun(self, batch, stopping, min(room, 64) if bounded else 0)
 
     def seed_plus_plus(self, draws: np.ndarray) -> np.ndarray:
-        rows, dtype = self.whole(), self.space.dtype
-        padded, tiles = self.n_rows + -self.n_rows % lane_count(dtype), tiled(rows)
+        dtype, segment = self.space.dtype, seeding.SEGMENT
+        padded = self.n_rows + -self.n_rows % lane_count(dtype)
         weights = np.zeros(padded, dtype)
         weights[: self.n_rows] = 1 if self.weights is None else self.weights
         trials = np.empty(draws.shape[2] + -draws.shape[2] % 4, np.int64)
         closest, after = scratch(padded, dtype), scratch(len(trials) * padded, dtype)
-        costs = np.empty((len(trials), -(-padded // seeding.SEGMENT)))
-        ranges = split_rows(
-            costs.shape[1], int(1 + _LEAST_RANGE_WORK / seeding.SEGMENT / self.row_work(len(trials)))
-        )
-        try_rows = partial(seeding.try_rows, rows, tiles, weights, trials, closest, after, costs)
+        costs = np.empty((len(trials), -(-padded // segment)))
+        parts = split_rows(costs.shape[1], int(1 + _LEAST_RANGE_WORK / segment / self.row_work(len(trials))))
+        room = max(1 << 25, self.spare_bytes // (2 if self._rounded else 1))
+        kept_segments = room // (segment * self.n_features * dtype.itemsize)
+        kept: dict[int, np.ndarray] = {}
+
+        def try_part(points: np.ndarray, part: slice) -> None:
+            tiles = kept.get(part.start)
+            if tiles is None:
+                tiles = tiled(self.block(slice(part.start * segment, min(part.stop * segment, self.n_rows))))
+                if part.stop <= kept_segments:
+                    kept[part.start] = tiles
+            seeding.try_rows(points, tiles, part.start, part.stop, weights, closest, after, costs)
+
         accept_and_draw = partial(seeding.accept_and_draw, weights, trials, closest, after, costs)
         chosen = np.empty(draws.shape[:2], np.int64)
         for start, steps in enumerate(np.array(draws, order="C")):
-            after[:], costs[:] = (
-                1,
-                np.add.reduceat(weights, range(0, padded, seeding.SEGMENT), dtype=np.float64),
-            )
+            after[:] = 1
+            costs[:] = np.add.reduceat(weights, range(0, padded, segment), dtype=np.float64)
             accept_and_draw(steps[0, :1])
             closest[:] = np.inf
             for step in range(len(steps)):
-                for_each(lambda part: try_rows(part.start, part.stop), ranges)
+                for_each(partial(try_part, read_only(self.take(trials))), parts)
                 chosen[start, step] = accept_and_draw(steps[(step + 1) % len(steps)])
         return chosen
 

@@ -4,42 +4,34 @@ import numpy as np
 
 from gpuclust.backends.numba.jit import kernel
 from gpuclust.backends.numba.simd import fma, lanes, load, minimum, splat, store, total, widen
-from gpuclust.backends.numba.tiles import distances_to
+from gpuclust.backends.numba.tiles import distances_to_four
 
 SEGMENT = 256
 
 
 @kernel
 def try_rows(
-    rows: np.ndarray,
-    tiles: np.ndarray,
-    weights: np.ndarray,
     trials: np.ndarray,
+    tiles: np.ndarray,
+    start: int,
+    stop: int,
+    weights: np.ndarray,
     closest: np.ndarray,
     after: np.ndarray,
     costs: np.ndarray,
-    start: int,
-    stop: int,
 ) -> None:
     """For each trial row, write what `closest` would become, and its weighted sum over each segment.
 
-    `weights` is padded with zeros to whole tiles, and `trials` with repeats to a multiple of four.
+    `tiles` holds segments `start` to `stop`. `weights` is padded with zeros to whole tiles, and `trials` with
+    repeats to a multiple of four rows.
     """
     padded = len(weights)
     for segment in range(start, stop):
         for t in range(0, len(trials), 4):
-            a = b = c = e = splat(rows, 0)
-            for first in range(segment * SEGMENT, min((segment + 1) * SEGMENT, padded), lanes(rows)):
-                four = distances_to(
-                    tiles,
-                    first * rows.shape[1],
-                    rows,
-                    trials[t],
-                    trials[t + 1],
-                    trials[t + 2],
-                    trials[t + 3],
-                    False,
-                )
+            a = b = c = e = splat(tiles, 0)
+            for first in range(segment * SEGMENT, min((segment + 1) * SEGMENT, padded), lanes(tiles)):
+                at = (first - start * SEGMENT) * trials.shape[1]
+                four = distances_to_four(tiles, at, trials, t, False)
                 before, weight = load(closest, first), load(weights, first)
                 four = (
                     minimum(four[0], before),
