@@ -47,7 +47,7 @@ def solve_kmeans(data: Data, k: int, plan: KMeansPlan, seeds: Seeds, tick: Tick 
     threshold = plan.tol and plan.tol * total_variance(data) / data.n_features
     stopping = Stopping(plan.max_iter, threshold, keep_path=k * data.n_features <= _PATH_VALUES)
     seeds_by_cost = isinstance(plan.init, str) and plan.init == "k-means++"
-    sample = search_sample(data, k, seeds) if plan.refine or seeds_by_cost else data
+    sample = search_sample(data, k, seeds, plan.refine) if plan.refine or seeds_by_cost else data
     plan = replace(plan, n_init=plan.n_init or affordable_starts(data, k))
     if not plan.refine:
         return _best_start(data, sample, k, plan, stopping, seeds, tick)

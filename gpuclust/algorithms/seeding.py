@@ -60,20 +60,19 @@ def ward_centers(data: Data, k: int, rng: np.random.Generator) -> np.ndarray:
 def search_size(data: Data, k: int) -> int:
     """Return how many rows to search for `k` centres on: enough for each, and more where they are cheap."""
     cheap = min(1 << 16, (1 << 24) // (k * (data.n_features + 8)))
-    # With few rows a cluster beside the features, cutting up noise gains as much as parting two clusters.
-    if data.n_rows <= min(8 * k * data.n_features, (1 << 30) // (k * data.n_features)):
-        return data.n_rows
     return max(8192, 32 * k, cheap, min(2048 * k, data.n_rows // 6, 1 << 18))
 
 
-def search_sample(data: Data, k: int, seeds: Seeds) -> Data:
+def search_sample(data: Data, k: int, seeds: Seeds, for_swaps: bool = True) -> Data:
     """Return small data as it is, and large data as a weighted sample that keeps its rare clusters.
 
     Half the draws go by squared distance to rough centres, which finds small far groups that a uniform
     sample misses. The other half are shared equally among the rough clusters.
     """
-    size = search_size(data, k)
-    if data.n_rows <= 2 * size:
+    size, values = search_size(data, k), k * data.n_features
+    # With few rows a cluster beside the features, cutting up noise gains as much as parting two clusters.
+    too_few_to_thin = for_swaps and data.n_rows <= min(8 * values, (1 << 30) // values)
+    if data.n_rows <= 2 * size or too_few_to_thin:
         return data.gathered()
     rng = seeds.rng("sample")
     uniform = data.sample(max(2048, 8 * k), rng)
