@@ -197,3 +197,16 @@ except KeyboardInterrupt:
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert done.stdout == "[0 0 1]\n", done.stderr
+
+
+def test_a_fit_in_a_thread_that_outlives_the_main_one():
+    code = """
+import threading, gpuclust
+X, _ = gpuclust.datasets.make_squares(200_000, random_state=0)
+model = gpuclust.KMeans(5, init=X[:5], max_iter=2, backend="numpy").fit(X)
+def late():
+    threading.main_thread().join()
+    print(model.fit(X).n_iter_)
+threading.Thread(target=late).start()
+"""
+    assert run_python(code).strip() == "2"

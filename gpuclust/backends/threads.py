@@ -55,7 +55,8 @@ def split_rows(n_rows: int, most: int) -> list[slice]:
 def for_each(work: Callable[[Item], object], items: Sequence[Item]) -> None:
     """Call `work` on every item, on all threads. An error or Ctrl-C stops after the items in hand."""
     helpers = min(thread_count(), len(items)) - 1 if len(items) > 1 else 0
-    if not helpers:
+    # Once the main thread has ended, Python's pools take no more work from the threads that outlive it.
+    if not helpers or not threading.main_thread().is_alive():
         for item in items:
             work(item)
         return
