@@ -18,7 +18,7 @@ from gpuclust.algorithms.borders import MERGING_NEIGHBORS, Links, Terrain, find_
 from gpuclust.algorithms.flame import FlamePlan, FlameSolution, solve_flame
 from gpuclust.algorithms.memberships import largest_membership, place
 from gpuclust.algorithms.neighborhoods import Graph, Landscape, build_graph
-from gpuclust.backends.arrays import place_of
+from gpuclust.backends.arrays import place_of, uploaded_if
 from gpuclust.backends.switch import choose_backend, data_class
 from gpuclust.inputs.geometry import GivenGeometry, RowGeometry, read_distances
 from gpuclust.inputs.opening import check_cluster_count, open_data, open_pair, refuse_partitioned
@@ -165,7 +165,7 @@ class FLAME(Clusterer):
         """
         table = self._read(X, reset=False)
         with _device_of(table.values):
-            return _deliver(largest_membership(self._place(table)), table.place == "device")
+            return uploaded_if(table.place == "device", largest_membership(self._place(table)))
 
     def predict_proba(self, X: Any) -> csr_array:
         """Return each row's memberships: the weighted mean of those of its nearest fitted rows.
@@ -203,7 +203,7 @@ class FLAME(Clusterer):
         backend = choose_backend(self.backend, len(graph.distinct), 0, on_device, self.backend_)
         with _device_of(self.labels_):
             solution = self._solve(graph, wanted, FlamePlan(**self._plan), lambda *_: links, backend)
-            return _deliver(largest_membership(solution.memberships)[graph.distinct], on_device)
+            return uploaded_if(on_device, largest_membership(solution.memberships)[graph.distinct])
 
     def members(self, threshold: float = 0.5, names: Any = None) -> list[np.ndarray]:
         """List the rows that belong to each cluster by more than a threshold.
@@ -316,14 +316,14 @@ class FLAME(Clusterer):
         self._plan: dict[str, Any] = vars(plan)
         has_copies = len(graph.rows) < len(graph.distinct)
         self.memberships_: csr_array = memberships[graph.distinct] if has_copies else memberships
-        self.labels_: Any = _deliver(largest_membership(memberships)[graph.distinct], on_device)
+        self.labels_: Any = uploaded_if(on_device, largest_membership(memberships)[graph.distinct])
         self.n_clusters_: int = memberships.shape[1] - 1
         self.n_neighbors_: int = landscape.count
         self.support_indices_ = graph.rows[landscape.supports]
         is_outlier = np.zeros(len(graph.rows), bool)
         is_outlier[landscape.outliers] = True
         self.outlier_indices_ = np.flatnonzero(is_outlier[graph.distinct])
-        self.density_ = _deliver((landscape.density / unit)[graph.distinct], on_device)
+        self.density_ = uploaded_if(on_device, (landscape.density / unit)[graph.distinct])
 
 
 def _check_n_clusters(value: Any) -> int | str | None:
@@ -337,11 +337,3 @@ def _check_n_clusters(value: Any) -> int | str | None:
 def _device_of(array: Any) -> AbstractContextManager[Any]:
     """Make the GPU that holds an array the current one."""
     return array.device if place_of(array) == "device" else nullcontext()
-
-
-def _deliver(per_row: np.ndarray, on_device: bool) -> Any:
-    if not on_device:
-        return per_row
-    from gpuclust.backends.cuda import device
-
-    return device.to_device(per_row)

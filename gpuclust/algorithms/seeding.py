@@ -52,9 +52,7 @@ def ward_centers(data: Data, k: int, rng: np.random.Generator) -> np.ndarray:
     # Cutting by merge number, not height, gives exactly k clusters when heights tie.
     labels = fcluster(tree, k, "maxclust_monocrit", monocrit=np.arange(len(tree), dtype=float))
     centers = np.stack([rows[labels == label].mean(axis=0, dtype=np.float64) for label in range(1, k + 1)])
-    if data.space.unit_centers:
-        centers /= np.maximum(np.linalg.norm(centers, axis=1, keepdims=True), np.finfo(float).tiny)
-    return centers.astype(rows.dtype)
+    return data.space.centers_from_means(centers)
 
 
 def search_size(data: Data, k: int) -> int:

@@ -55,9 +55,7 @@ def adopt_far_groups(data: Data, centers: np.ndarray) -> np.ndarray:
 def _settled_and_merged(data: Data, centers: np.ndarray, k: int) -> np.ndarray:
     settled = lloyd(data, centers[None], Stopping(SETTLING_STEPS, 0.0)).centers
     merged = ward_merged(settled[0].astype(np.float64), data.cluster_costs(settled).weight[0], k)
-    if data.space.unit_centers:
-        merged /= np.maximum(np.linalg.norm(merged, axis=1, keepdims=True), np.finfo(float).tiny)
-    return merged.astype(centers.dtype)
+    return data.space.centers_from_means(merged)
 
 
 def ward_merged(centers: np.ndarray, weights: np.ndarray, k: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Where an array lives, and bringing it to the host."""
+"""Where an array lives, and moving it between the host and a GPU."""
 
 import sys
 from typing import Any, Literal
@@ -25,6 +25,15 @@ def place_of(array: Any) -> Place:
         return "device"
     on_gpu = hasattr(type(array), "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CUDA
     return "device" if on_gpu else "host"
+
+
+def uploaded_if(on_device: bool, array: Any) -> Any:
+    """Return an array on the GPU if `on_device`, and otherwise as it is."""
+    if on_device and isinstance(array, np.ndarray):
+        from gpuclust.backends.cuda import device
+
+        return device.to_device(array)
+    return array
 
 
 def to_host(array: Any) -> np.ndarray:

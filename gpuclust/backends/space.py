@@ -123,6 +123,12 @@ class Space:
         moved *= self.scale
         return moved.astype(self.dtype, copy=False)
 
+    def centers_from_means(self, means: np.ndarray) -> np.ndarray:
+        """Return float64 means of working rows as centres: in the working dtype, and of length 1 if due."""
+        if self.unit_centers:
+            means = means / np.maximum(np.linalg.norm(means, axis=1, keepdims=True), np.finfo(float).tiny)
+        return means.astype(self.dtype)
+
     def centers_to_user(self, centers: np.ndarray) -> np.ndarray:
         """Return working centres in the user's units: as float64 if float32 is too coarse out there."""
         exact = centers.astype(np.float64) / self.scale

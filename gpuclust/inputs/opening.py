@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends.arrays import place_of, to_host
+from gpuclust.backends.arrays import place_of, to_host, uploaded_if
 from gpuclust.backends.protocol import Data
 from gpuclust.backends.records import Extent
 from gpuclust.backends.space import Space, working_dtype
@@ -100,11 +100,7 @@ def open_pair(
 
 def deliver(data: Data, per_row: Any) -> Any:
     """Return a per-row result where the user's rows live, even if a CPU back end made it."""
-    if data.came_from_device and isinstance(per_row, np.ndarray):
-        from gpuclust.backends.cuda import device
-
-        return device.to_device(per_row)
-    return per_row
+    return uploaded_if(data.came_from_device, per_row)
 
 
 def refuse_partitioned(X: Any, caller: str) -> None:

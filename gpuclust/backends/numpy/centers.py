@@ -30,11 +30,6 @@ def row_uniforms(first: int, count: int, seed: int) -> np.ndarray:
     return (bits >> np.uint64(11)) * 2.0**-53
 
 
-def sum_by_label(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray | None, k: int) -> np.ndarray:
-    """Return (k, d) float64 sums of weighted rows."""
-    return Screen(rows, weights).sum_by_label(labels[None], k)[0, :, :-1]
-
-
 def nearness(squares: np.ndarray) -> np.ndarray:
     """Overwrite (k, n) squared distances with (least of the column) / (this one), and return the least.
 
