@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from functools import cache
-from importlib import resources
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -133,13 +133,16 @@ def wait() -> None:
 @cache
 def source_of(file: str) -> str:
     """Return a kernel file with its headers spliced in, as CuPy's cache would not notice an edited header."""
+    package = Path(__file__).parents[2]
+    # The folder is installed inside the package. In a checkout it lies beside it.
+    folder = (package if (package / "kernels" / file).exists() else package.parent) / "kernels"
     seen = set()
 
     def read(name: str) -> str:
         if name in seen:
             return ""
         seen.add(name)
-        text = resources.files("gpuclust.kernels").joinpath(name).read_text(encoding="utf-8")
+        text = (folder / name).read_text(encoding="utf-8")
         text = text.replace("#pragma once\n", "")
         return re.sub(r'^#include "(.+)"$', lambda include: read(include[1]), text, flags=re.MULTILINE)
 
