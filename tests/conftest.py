@@ -1,22 +1,48 @@
 """One suite for every back end."""
 
 import os
+import sys
+from importlib.util import find_spec
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 import gpuclust
+from tests.emulator import cuda_backend
 
 os.environ.setdefault("MPLBACKEND", "Agg")
-settings.register_profile(
-    "quick",
-    max_examples=12,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("quick")
+if find_spec("hypothesis"):  # only test_properties.py needs it
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "quick",
+        max_examples=12,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cuda" in item.fixturenames:
+            item.add_marker("gpu")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
+
+
+@pytest.fixture
+def cuda():
+    """Run on the GPU, or else under the emulator. The value says whether it is emulated."""
+    with cuda_backend() as emulated:
+        yield emulated
 
 
 @pytest.fixture
@@ -24,13 +50,11 @@ def emulated(backend_and_emulation):
     return backend_and_emulation[1]
 
 
-@pytest.fixture(params=["numpy", "numba", "cuda"])
+@pytest.fixture(params=["numpy", "numba", pytest.param("cuda", marks=pytest.mark.gpu)])
 def backend_and_emulation(request):
     if request.param != "cuda":
         yield request.param, False
         return
-    from tests.emulator import cuda_backend
-
     with cuda_backend() as emulated:
         yield "cuda", emulated
 

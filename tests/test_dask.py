@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
-from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, metrics
+from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, metrics, plot
 from gpuclust.backends.runs import Run
+from gpuclust.plot import _clustering
 from tests.helpers import assert_close, blobs
+from tests.test_plot import assert_draws_rows_held_by, legend_texts, points
 
 X, Y = blobs(3000, 4, 5, spread=2.5)
 START = X[:5].copy()
@@ -141,3 +143,19 @@ def test_a_cluster_gives_the_same_fit_even_if_a_worker_is_killed(monkeypatch):
         assert killed
         assert np.array_equal(shaken.cluster_centers_, calm.cluster_centers_)
         assert np.array_equal(shaken.labels_.compute(), expected.labels_)
+
+
+@pytest.mark.filterwarnings("error")
+def test_plots():
+    assert_draws_rows_held_by(lambda rows: da.from_array(rows, chunks=(70, 1)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_long_dask_array_is_not_gathered(monkeypatch):
+    monkeypatch.setattr(_clustering, "_DASK_ROWS", 100)
+    X, y = blobs(1000, 2, 3, spread=0.1)
+    held = da.from_array(X, chunks=(300, 2))
+    ax = plot.clusters(held, KMeans(3, random_state=0).fit(held), y)
+    assert len(points(ax.collections[0])) == 100
+    assert "0 misassigned" in legend_texts(ax)
+    assert ax.texts[0].get_text() == "100 of 1,000 rows drawn; counts are of 100"

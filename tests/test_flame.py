@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
@@ -103,14 +101,6 @@ def test_dropped_entries_that_add_up_are_recovered(monkeypatch):
     solve = memberships._all_corrections
     monkeypatch.setattr(memberships, "_all_corrections", lambda s, e, floor, t: solve(s, e, 100 * floor, t))
     assert_solves(blobs(900, 6, 1)[0], backend="numpy")
-
-
-@given(st.integers(20, 400), st.integers(2, 9), st.integers(3, 19), st.sampled_from(["rank", "distance"]))
-def test_any_shape(n, d, count, weights):
-    for backend in ("numpy", "numba"):
-        assert_solves(
-            np.random.default_rng(n).normal(size=(n, d)), None, count, backend=backend, weights=weights
-        )
 
 
 def test_memberships_stay_sparse():

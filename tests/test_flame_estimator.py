@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
@@ -16,6 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
 
 from gpuclust import FLAME
+from tests.emulator import to_device, to_host
 from tests.helpers import assert_close, assert_passes_estimator_checks, blobs
 
 
@@ -245,27 +245,12 @@ def test_bad_parameters(name, value):
         FLAME(**{name: value}).fit(blobs(30, 2, 2)[0])
 
 
-def test_frames_and_dask():
-    import dask.array
-
-    frame = pd.DataFrame(blobs(60, 2, 2)[0], columns=["a", "b"])
-    model = FLAME().fit(frame)
-    assert np.array_equal(model.predict(frame), model.labels_)
-    with pytest.raises(ValueError, match="'b'"):
-        model.predict(frame[["b", "a"]])
-    with pytest.raises(TypeError, match="Dask"):
-        FLAME().fit(dask.array.from_array(frame.to_numpy()))
-
-
-def test_a_model_from_a_gpu_loads_without_one():
-    from tests.emulator import cuda_backend, to_device, to_host
-
+def test_a_model_from_a_gpu_loads_without_one(cuda):
     X = blobs(150, 2, 3)[0]
-    with cuda_backend():
-        model = FLAME().fit(to_device(X))
-        labels, stored = to_host(model.labels_), pickle.dumps(model)
-        assert np.array_equal(to_host(model.predict(to_device(X))), labels)
-        assert np.array_equal(to_host(model.cut("auto")), labels)
+    model = FLAME().fit(to_device(X))
+    labels, stored = to_host(model.labels_), pickle.dumps(model)
+    assert np.array_equal(to_host(model.predict(to_device(X))), labels)
+    assert np.array_equal(to_host(model.cut("auto")), labels)
     words = [word for _, word, _ in pickletools.genops(stored) if isinstance(word, str)]
     assert [word for word in words if word.startswith(("gpuclust", "cupy", "tests"))] == ["gpuclust.flame"]
     loaded = pickle.loads(stored)

@@ -1,7 +1,6 @@
 """FuzzyCMeans against published figures and the plain formulas, on every back end."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist, pdist
 from sklearn.datasets import load_digits, load_iris
@@ -82,17 +81,6 @@ def test_restarts_keep_the_lowest_objective(backend):
     X, _ = blobs(120, 2, 6, spread=0.4)
     one, many = (FuzzyCMeans(6, m=1.5, init="random", n_init=n, random_state=1).fit(X) for n in (1, 12))
     assert many.objective_ < 0.9 * one.objective_
-
-
-def test_members_are_strongest_first_and_can_be_named():
-    frame = pd.DataFrame({"x": [0.0, 0.2, 2.0, 5.1, 10.0, 9.0]}, index=list("abcdef"))
-    model = FuzzyCMeans(2, random_state=0).fit(frame)
-    for threshold in (0.2, 0.5, 0.9):
-        for column, rows in zip(model.memberships_.T, model.members(threshold), strict=True):
-            assert rows.tolist() == [row for row in np.argsort(-column) if column[row] > threshold]
-    assert [sorted(names) for names in model.members(0.8, names=frame.index)] == [list("abc"), list("ef")]
-    with pytest.raises(ValueError, match="one entry a row"):
-        model.members(names=["a"])
 
 
 def test_memberships_need_not_be_kept(backend):

@@ -1,11 +1,6 @@
 """Data as users hold it gives the clean result, or an error that names the cause."""
 
-from decimal import Decimal
-
-import ml_dtypes
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
 from sklearn.exceptions import NotFittedError
@@ -33,7 +28,6 @@ FORMS = {
     "int16": (lambda _: PIXELS.astype(np.int16), "f4"),
     "int64": (lambda _: PIXELS.astype(np.int64), "f8"),
     "float16": (lambda _: PIXELS.astype(np.float16), "f4"),
-    "bfloat16": (lambda _: PIXELS.astype(ml_dtypes.bfloat16), "f4"),
     "long double": (lambda _: PIXELS.astype(np.longdouble), "f8"),
     "big-endian": (lambda _: PIXELS.astype(">f4"), "f4"),
     "Fortran": (lambda _: np.asfortranarray(PIXELS, np.float64), "f8"),
@@ -43,69 +37,52 @@ FORMS = {
     "list": (lambda _: PIXELS.tolist(), "f8"),
     "objects": (lambda _: PIXELS.astype(object), "f8"),
     "unmasked": (lambda _: np.ma.array(PIXELS), "f4"),
-    "pandas": (lambda _: pd.DataFrame(PIXELS.astype("f4")), "f4"),
-    "pandas, mixed": (lambda _: pd.DataFrame(PIXELS).astype({0: "Int64", 1: "float32", 2: object}), "f8"),
-    "pandas, nullable": (lambda _: pd.DataFrame(PIXELS).astype("Float32"), "f4"),
-    "pandas, decimal": (lambda _: pd.DataFrame(PIXELS.astype(object)).map(Decimal), "f8"),
-    "polars": (lambda _: pl.DataFrame(PIXELS), "f4"),
-    "polars, mixed": (
-        lambda _: pl.DataFrame(PIXELS).cast({"column_0": pl.Decimal(9, 2), "column_1": pl.Int64}),
-        "f8",
-    ),
 }
+
+
+def assert_gives_the_clean_arrays_bits(make, dtype, metric):
+    X = make()
+    model, clean = (KMeans(3, init=PIXELS[:3], metric=metric).fit(rows) for rows in (X, PIXELS.astype(dtype)))
+    assert model.cluster_centers_.dtype == dtype
+    assert np.array_equal(model.cluster_centers_, clean.cluster_centers_)
+    assert np.array_equal(model.predict(X), clean.labels_)
+    assert np.array_equal(np.asarray(make(), float), np.asarray(X, float))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("form", FORMS)
 def test_any_form_gives_the_clean_arrays_bits(backend, form, metric, tmp_path):
     make, dtype = FORMS[form]
-    X = make(tmp_path)
-    model, clean = (KMeans(3, init=PIXELS[:3], metric=metric).fit(rows) for rows in (X, PIXELS.astype(dtype)))
-    assert model.cluster_centers_.dtype == dtype
-    assert np.array_equal(model.cluster_centers_, clean.cluster_centers_)
-    assert np.array_equal(model.predict(X), clean.labels_)
-    assert np.array_equal(np.asarray(make(tmp_path), float), np.asarray(X, float))
+    assert_gives_the_clean_arrays_bits(lambda: make(tmp_path), dtype, metric)
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame, pl.DataFrame])
-def test_booleans(backend, wrap):
+def assert_reads_booleans(wrap):
     bits = PIXELS > 120
     found = metrics.pairwise_distances(wrap(bits), metric="manhattan")
     assert np.array_equal(found, (bits[:, None] != bits).sum(axis=2))
 
 
+def test_booleans(backend):
+    assert_reads_booleans(np.asarray)
+
+
 def spoiled(value):
-    X = PIXELS.astype(object if value is pd.NA or value is None else float)
+    X = PIXELS.astype(float if isinstance(value, float) else object)
     X[7, 2] = X[8, 0] = value
     return X
 
 
-FRAME = pd.DataFrame(PIXELS, columns=["r", "g", "b"])
 BAD = {
     "NaN": (spoiled(np.nan), "NaN, first at row 7, column 2"),
     "infinity": (spoiled(-np.inf), "infinity, first at row 7, column 2"),
     "None": (spoiled(None), "row 7, column 2"),
-    "NA": (spoiled(pd.NA), "row 7, column 2"),
-    "NA in a frame": (
-        pd.DataFrame(spoiled(pd.NA), columns=FRAME.columns).astype("Int64"),
-        r"row 7, column 2 \('b'\)",
-    ),
-    "NA among objects": (pd.DataFrame(spoiled(pd.NA)), "row 7, column 2"),
-    "null": (pl.DataFrame(spoiled(np.nan), nan_to_null=True).cast(pl.Int32), "row 7, column 2"),
     "masked": (np.ma.array(PIXELS, mask=np.isnan(spoiled(np.nan))), "row 7, column 2"),
-    "text": (FRAME.assign(name="x"), "'name'"),
-    "digits as text": (FRAME.assign(code="12"), "'code'"),
-    "category": (FRAME.assign(kind=pd.Categorical(LABELS)), "'kind'"),
-    "date": (FRAME.assign(when=pd.Timestamp("2020-01-01")), "'when'"),
-    "polars text": (pl.DataFrame(PIXELS).with_columns(name=pl.lit("x")), "'name'"),
-    "polars date": (pl.DataFrame(PIXELS).with_columns(when=pl.date(2020, 1, 1)), "'when'"),
     "strings": (PIXELS.astype(str), "not real numbers"),
     "1-D": (PIXELS[:, 0], r"reshape\(-1, 1\)"),
-    "column of vectors": (pd.Series(list(PIXELS)), "numpy.stack"),
     "3-D": (PIXELS.reshape(9, 10, 3), r"reshape\(-1, 3\)"),
     "path": ("rows.csv", "load files"),
     "no rows": (PIXELS[:0], "0 sample"),
-    "no columns": (FRAME[[]], "0 feature"),
+    "no columns": (PIXELS[:, :0], "0 feature"),
     "ragged": ([[1, 2], [3]], "ragged"),
     "complex": (PIXELS * 1j, "Complex"),
     "sparse": (scipy.sparse.csr_array(PIXELS), "toarray"),
@@ -167,29 +144,6 @@ def test_a_row_without_direction_or_shape_is_named(backend, metric, value):
 def test_scikit_fuzzys_layout_suggests_transposing(estimator):
     with pytest.raises(ValueError, match=r"X\.T"):
         estimator.fit(np.zeros((3, 1_000_000), np.float32))
-
-
-@pytest.mark.parametrize("wrap", [pd.DataFrame, pl.DataFrame])
-def test_columns_must_match_at_predict(wrap):
-    columns = {name: FRAME[name].to_numpy() for name in FRAME}
-    model = KMeans(3).fit(wrap(columns))
-    with pytest.raises(ValueError, match="Column 1 is 'b', but was 'g'"):
-        model.predict(wrap(columns)[["r", "b", "g"]])
-    with pytest.raises(ValueError, match="alpha"):
-        model.predict(wrap({"r": columns["r"], "g": columns["g"], "alpha": columns["b"]}))
-
-
-@pytest.mark.parametrize("estimator", [KMeans(3), FuzzyCMeans(3), BestK(k_range=[2, 3, 4]), FLAME()])
-@pytest.mark.filterwarnings("ignore:The best k")
-def test_columns_named_by_numbers_must_match_too(estimator):
-    frame = pd.DataFrame(PIXELS, columns=[450, 550, 650])
-    with pytest.raises(ValueError, match="column '650' where the fitted data has '550'"):
-        estimator.fit(frame).predict(frame[[450, 650, 550]])
-
-
-def test_columns_of_given_centres_must_match():
-    with pytest.raises(ValueError, match="init has column 'b' where X has 'r'"):
-        KMeans(3, init=FRAME[:3][["b", "g", "r"]]).fit(FRAME)
 
 
 def test_masks_count_in_a_list_of_rows():

@@ -1,8 +1,6 @@
 """KMeans against scikit-learn and plain formulas, on every back end."""
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from scipy.cluster.hierarchy import fcluster, ward
 from scipy.spatial.distance import cdist
@@ -132,16 +130,6 @@ def test_max_samples_trains_on_a_sample_and_labels_all_rows(backend):
     assert adjusted_rand_score(y, model.labels_) == 1
     assert_close(model.inertia_, -model.score(X))
     assert model.inertia_ > KMeans(3, random_state=0).fit(X).inertia_
-
-
-@pytest.mark.parametrize(("output", "kind"), [("pandas", pd.DataFrame), ("polars", pl.DataFrame)])
-def test_set_output(output, kind):
-    frame = kind({"a": [0.0, 1, 8, 9], "b": [0.0, 1, 1, 0]})
-    model = KMeans(2, random_state=0).set_output(transform=output)
-    distances = model.fit_transform(frame)
-    assert isinstance(distances, kind)
-    assert list(distances.columns) == ["kmeans0", "kmeans1"]
-    assert model.feature_names_in_.tolist() == ["a", "b"]
 
 
 def test_pipeline_and_grid_search():

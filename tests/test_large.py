@@ -11,10 +11,15 @@ from gpuclust.inputs.opening import open_data
 from tests.helpers import assert_close
 
 pytestmark = pytest.mark.large
-fast = pytest.mark.parametrize("name", [name for name in available_backends() if name != "numpy"])
+FAST = [
+    pytest.param(name, marks=pytest.mark.gpu if name == "cuda" else ())
+    for name in available_backends()
+    if name != "numpy"
+]
+fast = pytest.mark.parametrize("name", FAST)
 
 
-@pytest.mark.parametrize("name", available_backends())
+@pytest.mark.parametrize("name", [*FAST, "numpy"])
 def test_sums_counts_and_draws_of_tens_of_millions_of_float32_rows(name):
     n = 40_000_001
     X = np.random.default_rng(0).random((n, 1), np.float32) + np.float32(3)

@@ -6,8 +6,6 @@ from functools import partial
 import numpy as np
 import pytest
 import sklearn.metrics
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from gpuclust import metrics
@@ -42,13 +40,6 @@ def test_every_index_equals_its_formula(backend, size, dtype, rtol, d):
     # Singletons, many small clusters and several of more than one band, at sizes that fill no tile.
     sizes = [1, 1, 2, *range(3, size(9, 30)), 130, 385, *size([], [401])]
     assert_all_indices(*rows_in_clusters(sizes, d, dtype), rtol)
-
-
-@given(
-    sizes=st.lists(st.integers(1, 40), min_size=2, max_size=9), d=st.integers(1, 10), seed=st.integers(0, 99)
-)
-def test_any_shape(backend, sizes, d, seed):
-    assert_all_indices(*rows_in_clusters([*sizes, 2], d, np.float64, seed), 1e-10)
 
 
 def test_agrees_with_scikit_learn(backend):

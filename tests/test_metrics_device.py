@@ -5,7 +5,7 @@ import pytest
 
 from gpuclust import BestK, KMeans, datasets, metrics, use_backend
 from gpuclust.backends.cuda import runtime
-from tests.emulator import cuda_backend, emulation, to_device, to_host
+from tests.emulator import emulation, to_device, to_host
 from tests.helpers import assert_close, blobs
 from tests.index_references import fuzzy_indices, hard_indices, silhouettes
 from tests.test_metrics import assert_all_indices
@@ -14,17 +14,11 @@ from tests.test_metrics_fuzzy import all_fuzzy_indices, fuzzy_clustering
 LINEAR = (metrics.davies_bouldin_score, metrics.score_function, metrics.i_score, metrics.sv_score)
 
 
-@pytest.fixture
-def gpu():
-    with cuda_backend():
-        yield
-
-
 @pytest.mark.parametrize(
     "names",
     [np.array([0, 1, 2, 3], np.int32), np.array([-1, 9, 4, 2], np.int8), [10**12, 0, 1, 2], [0.5, 1, 2, 3]],
 )
-def test_device_rows_and_labels(gpu, names):
+def test_device_rows_and_labels(cuda, names):
     X, codes = blobs(70, 3, 4, spread=4, dtype=np.float32)
     rows, labels = to_device(np.asfortranarray(X)), to_device(np.take(names, codes))
     kept = codes > 0
@@ -34,7 +28,7 @@ def test_device_rows_and_labels(gpu, names):
 
 @pytest.mark.parametrize("backend", ["cuda", "numpy"])
 @pytest.mark.parametrize("rows_moved, rest_moved", [(True, True), (True, False), (False, True)])
-def test_arguments_in_any_mix_of_places(gpu, backend, rows_moved, rest_moved):
+def test_arguments_in_any_mix_of_places(cuda, backend, rows_moved, rest_moved):
     X, U, centers = fuzzy_clustering(60, 2, 3)
     labels = U.argmax(axis=1)
     rows, rest = (to_device if moved else np.asarray for moved in (rows_moved, rest_moved))
@@ -73,7 +67,7 @@ def test_streaming_changes_no_bit():
 
 
 @pytest.mark.parametrize("d", [2, 20])
-def test_a_long_reduction_is_cut_into_launches(gpu, monkeypatch, d):
+def test_a_long_reduction_is_cut_into_launches(cuda, monkeypatch, d):
     X, labels = blobs(1100, d, 3, spread=4, dtype=np.float32)
 
     def results():
@@ -87,7 +81,7 @@ def test_a_long_reduction_is_cut_into_launches(gpu, monkeypatch, d):
     assert results() == at_once
 
 
-def test_a_search_of_device_rows_leaves_its_labels_there(gpu):
+def test_a_search_of_device_rows_leaves_its_labels_there(cuda):
     X = datasets.make_squares(100, random_state=0)[0]
     search = BestK(k_range=[4, 5, 6], backend="cuda", random_state=0)
     on_host = search.fit(X).labels_

@@ -1,7 +1,6 @@
 """The indices of fuzzy clusterings."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
@@ -37,7 +36,7 @@ def test_every_index_equals_its_formula(backend, size, dtype, rtol, d, k, m):
     assert all_fuzzy_indices(X, U, centers, m) == pytest.approx(fuzzy_indices(X, U, centers, m), rel=rtol)
 
 
-@pytest.mark.parametrize("hold", [pd.DataFrame, csr_array, np.asfortranarray, np.ndarray.tolist])
+@pytest.mark.parametrize("hold", [csr_array, np.asfortranarray, np.ndarray.tolist])
 def test_memberships_in_any_container(backend, hold):
     X, U, centers = fuzzy_clustering(60, 2, 3)
     assert all_fuzzy_indices(X, hold(U), centers, 2) == pytest.approx(fuzzy_indices(X, U, centers, 2))

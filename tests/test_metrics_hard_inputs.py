@@ -3,8 +3,6 @@
 import tracemalloc
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from scipy.spatial.distance import cdist
 
@@ -35,9 +33,6 @@ LABELS = {
     "tuples": named((0, 0), (0, 1), (1, 0), (1, 1)),
     "dates": np.array(CODES, "datetime64[D]"),
     "column": CODES[:, None],
-    "categorical": pd.Series(named("a", "b", "c", "d"), index=range(40, 0, -1), dtype="category"),
-    "nullable": pd.Series(CODES, dtype="Int64"),
-    "polars": pl.Series(named("a", "b", "c", "d")),
 }
 
 
@@ -66,7 +61,6 @@ def test_strings_can_be_ignored():
         (np.eye(4)[CODES], "one entry for each"),
         (None, "one entry for each"),
         (np.where(np.arange(40) == 7, np.nan, CODES), "NaN .* row 7"),
-        (pd.Series([*"ab" * 4, pd.NA, *"a" * 31], dtype="string"), "missing value, first at row 8"),
         (np.ma.masked_array(CODES, np.arange(40) == 9), "row 9"),
     ],
 )

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from gpuclust.metrics import nearest_neighbors
+from tests.emulator import to_device, to_host
 from tests.helpers import assert_close, blobs
 
 
@@ -69,13 +68,6 @@ def test_units(backend, d, unit):
     assert_exact((blobs(200, d, 3)[0] * unit).astype(np.float32), 5)
 
 
-@given(st.integers(2, 700), st.integers(1, 20), st.integers(1, 40), st.booleans())
-def test_any_shape(n, d, count, own):
-    X = np.random.default_rng(n).normal(size=(n, d)).round(1)
-    for backend in ("numpy", "numba"):
-        assert_exact(X, min(count, n - 1), None if own else X[::2] * 0.9, backend=backend)
-
-
 @pytest.mark.parametrize("n_queries", [1, 150])
 def test_many_rows_are_searched_range_by_range(backend, monkeypatch, n_queries):
     monkeypatch.setattr("gpuclust.backends.numpy.graph._STREAMED_VALUES", 9000)
@@ -121,12 +113,9 @@ def test_same_bits_on_one_thread(monkeypatch):
 
 
 @pytest.mark.parametrize("d", [2, 20])
-def test_device_input_stays_on_the_device(d):
-    from tests.emulator import cuda_backend, to_device, to_host
-
+def test_device_input_stays_on_the_device(cuda, d):
     X = blobs(200, d, 3)[0]
-    with cuda_backend():
-        distances, indices = map(to_host, nearest_neighbors(to_device(X), 4))
+    distances, indices = map(to_host, nearest_neighbors(to_device(X), 4))
     expected = nearest_neighbors(X, 4, backend="numpy")
     assert_close(distances, expected[0])
     assert np.array_equal(indices, expected[1])

@@ -4,14 +4,10 @@ import io
 import subprocess
 import sys
 
-import dask.array as da
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist, pdist
@@ -20,15 +16,16 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import silhouette_samples, silhouette_score
+from sklearn.metrics.cluster import contingency_matrix
 from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import gpuclust
 from gpuclust import BestK, FuzzyCMeans, KMeans, plot
-from gpuclust.plot import _clustering
 from gpuclust.plot._groups import fair_sample
 from gpuclust.plot._style import GREY, PALETTE
+from tests.emulator import to_device, to_host
 from tests.helpers import assert_close, blobs
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -42,12 +39,6 @@ VISIONS = {
     "deutan": [[0.367, 0.861, -0.228], [0.280, 0.673, 0.047], [-0.012, 0.043, 0.969]],
     "tritan": [[1.256, -0.077, -0.179], [-0.078, 0.931, 0.148], [0.005, 0.691, 0.304]],
 }
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +111,7 @@ def test_misassigned_rows_of_iris(iris):
 def test_the_matching_is_optimal(k, n_classes):
     rng = np.random.default_rng(k)
     labels, y = rng.integers(k, size=40), rng.integers(n_classes, size=40)
-    table = pd.crosstab(labels, y).to_numpy()
+    table = contingency_matrix(labels, y)
     agreeing = table[linear_sum_assignment(table, maximize=True)].sum()
     assert (
         len(points(labelled(plot.clusters(rng.random((40, 2)), labels, y), "misassigned"))) == 40 - agreeing
@@ -166,44 +157,32 @@ HOLDERS = {
     "float16": lambda X, _: X.astype(np.float16),
     "uint8": lambda X, _: X.astype(np.uint8),
     "big-endian": lambda X, _: np.asfortranarray(X.astype(">f4")),
-    "pandas": lambda X, _: pd.DataFrame(X, index=np.arange(len(X))[::-1], columns=["a", "b"]),
-    "polars": lambda X, _: pl.DataFrame(X, schema=["a", "b"]),
-    "dask": lambda X, _: da.from_array(X, chunks=(70, 1)),
     "memmap": as_memmap,
 }
 
 
-@pytest.mark.parametrize("holder", HOLDERS)
-def test_rows_as_users_hold_them(holder, tmp_path):
+def assert_draws_rows_held_by(hold):
     X = np.round(5 * blobs(200, 2, 3)[0] + 100)
-    held = HOLDERS[holder](X, tmp_path)
+    held = hold(X)
     model = FuzzyCMeans(3, random_state=0).fit(held)
     assert_drawn(plot.clusters(held, model, model.labels_), X, np.asarray(model.labels_))
     assert len(plot.memberships(held, model).axes[0].collections[0].get_array()) == 200
     assert f"{silhouette_score(X, np.asarray(model.labels_)):.3f}" in plot.silhouette(held, model).get_title()
 
 
-def test_rows_on_a_device():
-    from tests.emulator import cuda_backend, to_device, to_host
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_rows_as_users_hold_them(holder, tmp_path):
+    assert_draws_rows_held_by(lambda X: HOLDERS[holder](X, tmp_path))
 
+
+def test_rows_on_a_device(cuda):
     X, y = blobs(90, 2, 2, dtype=np.float32)
-    with cuda_backend():
-        held = to_device(X)
-        model = FuzzyCMeans(2, init=X[:2], m=2, max_iter=3, tol=0).fit(held)
-        assert_drawn(plot.clusters(held, model, to_device(y)), X, to_host(model.labels_))
-        assert_drawn(plot.clusters(held[:40], model), X[:40], to_host(model.labels_)[:40])
-        for draw in OF_A_FUZZY_MODEL[1:]:
-            assert draw(held, model).figure.axes[0].has_data()
-
-
-def test_a_long_dask_array_is_not_gathered(monkeypatch):
-    monkeypatch.setattr(_clustering, "_DASK_ROWS", 100)
-    X, y = blobs(1000, 2, 3, spread=0.1)
-    held = da.from_array(X, chunks=(300, 2))
-    ax = plot.clusters(held, KMeans(3, random_state=0).fit(held), y)
-    assert len(points(ax.collections[0])) == 100
-    assert "0 misassigned" in legend_texts(ax)
-    assert ax.texts[0].get_text() == "100 of 1,000 rows drawn; counts are of 100"
+    held = to_device(X)
+    model = FuzzyCMeans(2, init=X[:2], m=2, max_iter=3, tol=0).fit(held)
+    assert_drawn(plot.clusters(held, model, to_device(y)), X, to_host(model.labels_))
+    assert_drawn(plot.clusters(held[:40], model), X[:40], to_host(model.labels_)[:40])
+    for draw in OF_A_FUZZY_MODEL[1:]:
+        assert draw(held, model).figure.axes[0].has_data()
 
 
 @pytest.mark.parametrize("rows", [slice(None, None, -1), slice(5, 30)])
@@ -268,20 +247,6 @@ def test_any_hashable_labels(names, listed):
         "0 misassigned",
     ]
     assert [tick.get_text() for tick in plot.silhouette(X, labels).get_yticklabels()] == listed
-
-
-@pytest.mark.parametrize("k", [2, 20])
-def test_users_text_stays_plain(k):
-    X, y = blobs(100, 2, k)
-    frame, labels = pd.DataFrame(X, columns=["cost $ per $", r"$\bad{$"]), [f"$^^{code}$" for code in y]
-    model = FuzzyCMeans(k, m=1.2, random_state=0).fit(frame)
-    drawn = [plot.clusters(frame, labels), plot.silhouette(frame, labels), plot.profiles(frame, labels)]
-    drawn += [plot.memberships(frame, model), plot.clusters(frame, model, labels)]
-    for figure in (item.figure for item in drawn):
-        render(figure)  # either name is an error as mathematics
-        texts = [text for text in figure.findobj(Text) if "$" in text.get_text()]
-        assert texts
-        assert not any(text.get_parse_math() for text in texts)
 
 
 def test_rare_clusters_and_rare_mistakes_survive_sampling():
@@ -373,22 +338,6 @@ def test_flame_on_given_distances(flame):
     assert_close(mean, silhouette_score(X, model.labels_), atol=0.03)
     with pytest.raises(TypeError, match="no coordinates"):
         plot.clusters(csr_array(distances), model)
-
-
-def test_profiles_are_standardised_and_coloured_by_membership():
-    frame = pd.DataFrame(blobs(90, 5, 3, spread=3)[0], columns=["0 h", "1 h", "2 h", "4 h", "8 h"])
-    model = FuzzyCMeans(3, metric="correlation", random_state=0).fit(frame)
-    standard = frame.sub(frame.mean(axis=1), axis=0).div(frame.std(axis=1), axis=0).to_numpy()
-    panels = plot.profiles(frame, model, min_membership=0.7).axes[:3]
-    for code, (panel, members) in enumerate(zip(panels, model.members(0.7), strict=True)):
-        lines = panel.collections[0]
-        assert_close(np.array(lines.get_segments())[::-1, :, 1], standard[members], atol=1e-9)
-        assert_close(np.asarray(lines.get_array())[::-1], model.memberships_[members, code])
-        assert_close(panel.lines[0].get_ydata(), model.cluster_centers_[code])
-        assert [tick.get_text() for tick in panel.get_xticklabels()] == list(frame.columns)
-    ax = Figure().subplots()
-    assert plot.profiles(frame, model, clusters=[0, 2], ax=ax) is ax
-    assert legend_texts(ax) == ["0", "2"]
 
 
 def test_silhouette_bars_are_the_sorted_silhouettes():

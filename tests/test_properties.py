@@ -8,8 +8,11 @@ from scipy.spatial.distance import cdist
 
 from gpuclust import FuzzyCMeans, KMeans
 from tests.helpers import assert_close, blobs
+from tests.test_flame import assert_solves
+from tests.test_metrics import assert_all_indices, rows_in_clusters
+from tests.test_neighbors import assert_exact
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+may_not_converge = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 kinds = st.sampled_from([KMeans, FuzzyCMeans])
 
 
@@ -22,6 +25,7 @@ def problems(draw, may_round=True):
     return np.round(X) if may_round and draw(st.booleans()) else X, k, seed
 
 
+@may_not_converge
 @given(problems(), st.floats(1.05, 6))
 def test_memberships_sum_to_one_and_the_objective_never_rises(backend, problem, m):
     X, k, seed = problem
@@ -31,6 +35,7 @@ def test_memberships_sum_to_one_and_the_objective_never_rises(backend, problem, 
     assert np.all(np.diff(model.objective_history_) <= 1e-5 * model.objective_history_[0] + 1e-20)
 
 
+@may_not_converge
 @given(problems())
 def test_the_sse_never_rises(backend, problem):
     X, k, seed = problem
@@ -40,6 +45,7 @@ def test_the_sse_never_rises(backend, problem):
     assert_close(model.inertia_, errors[-1], 1e-5, 1e-20)
 
 
+@may_not_converge
 @given(problems(), kinds, st.integers(-90, 90))
 def test_labels_equal_predict_and_ignore_powers_of_two(backend, problem, kind, exponent):
     X, k, seed = problem
@@ -49,6 +55,7 @@ def test_labels_equal_predict_and_ignore_powers_of_two(backend, problem, kind, e
     assert np.array_equal(model.fit_predict(np.ldexp(X, exponent)), labels)
 
 
+@may_not_converge
 @given(problems(may_round=False), kinds)
 def test_an_integer_weight_equals_repeating_the_row(backend, problem, kind):
     X, k, seed = problem
@@ -61,6 +68,7 @@ def test_an_integer_weight_equals_repeating_the_row(backend, problem, kind):
     assert_close(weighted[1], model.objective_, 1e-5)
 
 
+@may_not_converge
 @given(problems(may_round=False), kinds)
 def test_backends_agree_from_one_seed(backend, problem, kind):
     X, k, seed = problem
@@ -73,3 +81,25 @@ def test_backends_agree_from_one_seed(backend, problem, kind):
     )
     assert np.array_equal(model.labels_, reference.labels_)
     assert_close(model.cluster_centers_, reference.cluster_centers_, atol=1e-9)
+
+
+@given(st.integers(2, 700), st.integers(1, 20), st.integers(1, 40), st.booleans())
+def test_neighbours_of_any_shape(n, d, count, own):
+    X = np.random.default_rng(n).normal(size=(n, d)).round(1)
+    for backend in ("numpy", "numba"):
+        assert_exact(X, min(count, n - 1), None if own else X[::2] * 0.9, backend=backend)
+
+
+@given(
+    sizes=st.lists(st.integers(1, 40), min_size=2, max_size=9), d=st.integers(1, 10), seed=st.integers(0, 99)
+)
+def test_indices_of_any_shape(backend, sizes, d, seed):
+    assert_all_indices(*rows_in_clusters([*sizes, 2], d, np.float64, seed), 1e-10)
+
+
+@given(st.integers(20, 400), st.integers(2, 9), st.integers(3, 19), st.sampled_from(["rank", "distance"]))
+def test_flame_of_any_shape(n, d, count, weights):
+    for backend in ("numpy", "numba"):
+        assert_solves(
+            np.random.default_rng(n).normal(size=(n, d)), None, count, backend=backend, weights=weights
+        )

@@ -4,14 +4,11 @@ import pickle
 import pickletools
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn import cluster
 from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from gpuclust import BestK, FuzzyCMeans, KMeans, datasets, metrics
 from gpuclust.algorithms import scoring, search
@@ -63,7 +60,7 @@ def test_the_default_search_records_the_winners_own_indices(backend, size):
     assert {name: best_row(found)[name] for name in HARD} == pytest.approx(expected, rel=1e-9)
     assert np.array_equal(found.predict(X), found.labels_)
     assert set(found.suggestions_) == {*HARD, "vote", "elbow", "ward", "rule_of_thumb"}
-    assert pd.DataFrame(found.scores_).shape == (14, len(HARD) + 3)
+    assert np.column_stack(list(found.scores_.values())).shape == (14, len(HARD) + 3)
     assert (np.diff(found.best_estimator_.cluster_centers_[:, 0]) >= 0).all()
     assert found.best_estimator_.get_params()["init"] == "k-means++"
 
@@ -277,22 +274,6 @@ def test_one_seed_gives_identical_bits_on_any_threads(monkeypatch):
         return np.array(list(found.scores_.values())).tobytes(), found.labels_.tobytes()
 
     assert scores("1") == scores("2")
-
-
-def test_the_result_is_a_table_in_which_names_stay_text():
-    name = "<b>cost $ per $</b>\n"
-    frame = pd.DataFrame({name: blobs(90, 1, 3, spread=0.1)[0][:, 0] * 100, "age": np.arange(90) / 90})
-    found = BestK(k_range=range(1, 6), random_state=0)
-    assert repr(found).startswith("BestK(") and "<table style" not in found._repr_html_()
-    text, bundle = str(found.fit(frame)), found._repr_mimebundle_()
-    assert "k = 3 for KMeans" in text and f"Column {name!r} holds 100.0%" in text
-    assert [line.split()[0] for line in text.splitlines()[5:10]] == ["1", "2", "3*", "4", "5"]
-    assert bundle == {"text/plain": text, "text/html": found._repr_html_()}
-    assert "&lt;b&gt;cost $ per $" in bundle["text/html"] and "<b>cost" not in bundle["text/html"]
-    assert bundle["text/html"].count("<tr>") == 6
-    with pytest.raises(ValueError, match="same order"):
-        found.predict(frame[["age", name]])
-    assert "holds" not in str(make_pipeline(StandardScaler(), found).fit(frame)[-1])
 
 
 def test_a_pickle_names_public_classes_only():

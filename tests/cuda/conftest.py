@@ -1,10 +1,11 @@
 import pytest
 
-from tests.emulator import cuda_backend
+from gpuclust.backends.cuda import runtime
 
 
 @pytest.fixture
-def cuda():
-    """Run on the GPU, or else under the emulator. The value says whether it is emulated."""
-    with cuda_backend() as emulated:
-        yield emulated
+def cupy(cuda):
+    """Real CuPy, for what the emulator cannot show."""
+    if cuda:
+        pytest.skip("needs a GPU")
+    return runtime.cupy()

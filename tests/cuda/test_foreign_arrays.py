@@ -1,12 +1,10 @@
-"""Other libraries' device arrays, imitated as they document themselves. test_hardware.py has real tensors."""
+"""Device tensors, imitated as torch documents them. test_torch.py has real ones."""
 
 import sys
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
-import ml_dtypes
 import numpy as np
-import pandas as pd
 import pytest
 
 from gpuclust import KMeans
@@ -40,23 +38,12 @@ class Tensor:
         return self.array
 
 
-class DataFrame(pd.DataFrame):
-    """cuDF follows pandas, but keeps nulls apart from values."""
-
-    _constructor = property(lambda self: DataFrame)
-
-    def to_cupy(self, dtype=None, copy=False, na_value=None):
-        if na_value is None and pd.isna(self.to_numpy()).any():
-            raise ValueError("Column must have no nulls.")
-        return to_device(self.to_numpy(dtype))
+TORCH = SimpleNamespace(Tensor=Tensor, int16=np.int16)
 
 
 @pytest.fixture(autouse=True)
 def machine(monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=Tensor, int16=np.int16))
-    monkeypatch.setitem(
-        sys.modules, "cudf", SimpleNamespace(DataFrame=DataFrame, Series=type("Series", (), {}))
-    )
+    monkeypatch.setitem(sys.modules, "torch", TORCH)
     with emulation() as machine:
         yield machine
 
@@ -68,23 +55,14 @@ def assert_fits_like(foreign, rows, machine):
     return model
 
 
-@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
-def test_a_tensor_that_requires_grad_on_another_device(dtype, machine):
+def assert_fits_a_tensor(dtype, machine):
     with stand_in.cuda.Device(1):
         tensor = Tensor(to_device(X.astype(dtype)), requires_grad=True)
     assert assert_fits_like(tensor, X.astype(dtype), machine).cluster_centers_.dtype == np.float32
 
 
-def test_a_cudf_frame(machine):
-    assert assert_fits_like(DataFrame(X, columns=list("abc")), X, machine).feature_names_in_.tolist() == [
-        "a",
-        "b",
-        "c",
-    ]
-    holed = X.copy()
-    holed[7, 1] = np.nan
-    with pytest.raises(ValueError, match=r"row 7.*'b'"):
-        KMeans(3).fit(DataFrame(holed, columns=list("abc")))
+def test_a_tensor_that_requires_grad_on_another_device(machine):
+    assert_fits_a_tensor(np.float32, machine)
 
 
 def test_a_tensor_without_cupy():

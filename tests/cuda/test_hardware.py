@@ -12,18 +12,11 @@ import gpuclust
 from benchmarks.gpu.__main__ import main as benchmark
 from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, metrics
 from gpuclust.backends.arrays import to_host
-from gpuclust.backends.cuda import device, runtime
+from gpuclust.backends.cuda import runtime
 from tests.emulator import emulation, to_device
 from tests.helpers import assert_close, blobs
 
 X, LABELS = blobs(5000, 3, 4, spread=0.3, dtype="float32")
-
-
-@pytest.fixture
-def cupy():
-    if reason := device.unusable_reason():
-        pytest.skip(f"needs a GPU: {reason}")
-    return runtime.cupy()
 
 
 def check_every_feature(n, d, dtype):
@@ -82,35 +75,6 @@ def test_work_is_ordered_on_the_current_stream(cupy):
         labels = KMeans(4, random_state=0).fit(rows).labels_
         assert isinstance(labels, cupy.ndarray)
         assert adjusted_rand_score(labels.get(), LABELS) == 1
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64"])
-def test_torch_tensors(cupy, dtype):
-    torch = pytest.importorskip("torch")
-    tensor = torch.tensor(X.T, device="cuda", dtype=getattr(torch, dtype)).T.requires_grad_()
-    found, expected = (KMeans(4, random_state=0, backend="cuda").fit(rows) for rows in (tensor, tensor.cpu()))
-    assert np.array_equal(found.cluster_centers_, expected.cluster_centers_)
-    assert np.array_equal(found.labels_.get(), expected.labels_)
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_a_torch_tensor_on_a_side_stream_may_be_overwritten_after_the_call(cupy):
-    torch = pytest.importorskip("torch")
-    rows = blobs(1_000_000, 16, 4, dtype="float32")[0]
-    model = KMeans(1000, init=rows[:1000], max_iter=1, backend="cuda").fit(rows)
-    with torch.cuda.stream(torch.cuda.Stream()):
-        tensor = torch.tensor(rows, device="cuda")
-        labels = model.predict(tensor)
-        tensor.zero_()
-    assert np.array_equal(labels.get(), model.labels_)
-
-
-def test_cudf_frames(cupy):
-    frame = pytest.importorskip("cudf").DataFrame(dict(zip("abc", X.T, strict=True)))
-    assert adjusted_rand_score(KMeans(4, random_state=0).fit(frame).labels_.get(), LABELS) == 1
-    frame.iloc[7, 1] = None
-    with pytest.raises(ValueError, match=r"row 7.*'b'"):
-        KMeans(4).fit(frame)
 
 
 def test_rows_stream_under_a_limit_on_the_pool(cupy):

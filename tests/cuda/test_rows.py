@@ -1,6 +1,5 @@
 """Device rows give the same range, faults and working values as host rows."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -40,12 +39,16 @@ def assert_same_rows(X, placed, metric="euclidean", atol=0.0):
     assert np.array_equal(ours.take(picks), whole[picks])
 
 
-@pytest.mark.parametrize("place", [np.asarray, to_device])
-@pytest.mark.parametrize("dtype", ["float16", ml_dtypes.bfloat16, "float32", "float64", "bool", *INTEGERS])
-def test_every_type_and_layout(dtype, place):
+def assert_same_rows_in_every_layout(dtype, place):
     X = values_of(dtype)
     for layout in LAYOUTS.values():
         assert_same_rows(X, layout(X, place))
+
+
+@pytest.mark.parametrize("place", [np.asarray, to_device])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "bool", *INTEGERS])
+def test_every_type_and_layout(dtype, place):
+    assert_same_rows_in_every_layout(dtype, place)
 
 
 @pytest.mark.parametrize("dtype", [">f4", ">i2", np.longdouble])
