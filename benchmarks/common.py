@@ -8,8 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuclust.backends.threads import thread_count
-
 KINDS = ("separated", "overlapping", "uniform")
 
 
@@ -57,6 +55,8 @@ def load_set(data, name):
 
 def describe_machine(*packages):
     """Print what the figures were measured on."""
+    from gpuclust.backends.threads import thread_count  # the hardware check prints tables without gpuclust
+
     print(f"{platform.platform()}, {thread_count()} threads")
     print(
         ", ".join(f"{name} {version(name)}" for name in ("gpuclust", "numpy", "numba", *packages)), end="\n\n"

@@ -3,6 +3,7 @@
 The plain versions are what a user would write with an array library `xp`: CuPy, or NumPy in a rehearsal.
 """
 
+PACKAGES = {"FlashLib": "flashlib", "flash-kmeans": "flash_kmeans", "cuML": "cuml", "CuPy's KDTree": "cupyx"}
 _BLOCK_VALUES = 1 << 28
 
 
@@ -15,12 +16,13 @@ def _tensor(array):
 def flashlib_lloyd(xp, X, k, steps):
     import flashlib
 
-    rows = _tensor(X)
+    rows = _tensor(X)  # the starting centres are overwritten, hence the copy
     return flashlib.flash_kmeans(rows, k, max_iters=steps, tol=0.0, init_centroids=rows[None, :k].clone())[1]
 
 
 def flash_kmeans_lloyd(xp, X, k, steps):
-    from flash_kmeans import batch_kmeans_Euclid
+    # The package's own name for this silently becomes a slow version in plain torch if Triton fails to load.
+    from flash_kmeans.kmeans_triton_impl import batch_kmeans_Euclid
 
     rows = _tensor(X)[None]
     return batch_kmeans_Euclid(rows, k, max_iters=steps, tol=0.0, init_centroids=rows[:, :k].clone())[1][0]
@@ -46,6 +48,12 @@ def cuml_neighbors(xp, X, count):
     from cuml.neighbors import NearestNeighbors
 
     return NearestNeighbors(n_neighbors=count + 1, algorithm="brute").fit(X).kneighbors(X)[0][:, 1:]
+
+
+def tree_neighbors(xp, X, count):
+    from cupyx.scipy.spatial import KDTree
+
+    return KDTree(X).query(X, count + 1)[0][:, 1:]
 
 
 def cuml_silhouette(xp, X, labels):

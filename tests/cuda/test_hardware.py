@@ -1,6 +1,5 @@
-"""Device input to every feature, and what only a real GPU can show."""
+"""Device input at each width of row, and what only a real GPU can show."""
 
-import json
 import subprocess
 import sys
 
@@ -9,7 +8,6 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import gpuclust
-from benchmarks.gpu.__main__ import main as benchmark
 from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, metrics
 from gpuclust.backends.arrays import to_host
 from gpuclust.backends.cuda import runtime
@@ -56,15 +54,6 @@ def test_every_feature_on_device_input(cuda, d, dtype):
 def test_no_race_or_overrun_under_the_sanitizer_of_the_emulator(d):
     with emulation(sanitize=True):
         check_every_feature(270, d, "float32")
-
-
-def test_the_benchmark_writes_its_report(tmp_path):
-    assert benchmark(["--rehearse", "--parts", "pairs", "--output", str(tmp_path), "--commit", "abc"]) == 0
-    report = json.loads(next(tmp_path.iterdir()).read_text(encoding="utf-8"))
-    assert (report["device"][:8], report["commit"]) == ("Emulator", "abc")
-    plain = [case["peers"]["plain CuPy"] for case in report["cases"].values() if case["peers"]]
-    assert len(plain) == 5
-    assert all(peer["difference"] < 0.01 for peer in plain)
 
 
 def test_work_is_ordered_on_the_current_stream(cupy):

@@ -1,0 +1,1 @@
+"""The hardware check, ``python -m tests.hardware``. docs/gpu.md describes it."""
