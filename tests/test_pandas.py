@@ -13,10 +13,10 @@ from sklearn.preprocessing import StandardScaler
 from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, metrics, plot
 from tests import test_inputs as inputs
 from tests import test_metrics_hard_inputs as labelled
-from tests.frames import assert_columns_must_match_at_predict, assert_sets_output
+from tests.frames import FrameTests
 from tests.helpers import assert_close, blobs
 from tests.index_references import fuzzy_indices
-from tests.test_inputs import CALLS, PIXELS, spoiled
+from tests.test_inputs import PIXELS, spoiled
 from tests.test_metrics import assert_all_indices
 from tests.test_metrics_fuzzy import all_fuzzy_indices, fuzzy_clustering
 from tests.test_plot import assert_draws_rows_held_by, legend_texts, render
@@ -48,29 +48,8 @@ LABELS = {
 }
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize("form", FORMS)
-def test_any_frame_gives_the_clean_arrays_bits(backend, form, metric):
-    inputs.assert_gives_the_clean_arrays_bits(*FORMS[form], metric)
-
-
-def test_booleans(backend):
-    inputs.assert_reads_booleans(pd.DataFrame)
-
-
-@pytest.mark.parametrize("call", CALLS)
-@pytest.mark.parametrize("case", BAD)
-def test_bad_frames_are_explained(case, call):
-    with pytest.raises(ValueError, match=BAD[case][1]):
-        CALLS[call](BAD[case][0])
-
-
-def test_columns_must_match_at_predict():
-    assert_columns_must_match_at_predict(pd.DataFrame)
-
-
-def test_set_output():
-    assert_sets_output("pandas", pd.DataFrame)
+class TestFrames(FrameTests):
+    library, forms, bad = pd, FORMS, BAD
 
 
 @pytest.mark.parametrize("kind", LABELS)

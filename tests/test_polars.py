@@ -4,10 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests import test_inputs as inputs
 from tests import test_metrics_hard_inputs as labelled
-from tests.frames import assert_columns_must_match_at_predict, assert_sets_output
-from tests.test_inputs import CALLS, PIXELS, spoiled
+from tests.frames import FrameTests
+from tests.test_inputs import PIXELS, spoiled
 from tests.test_metrics import assert_all_indices
 from tests.test_plot import assert_draws_rows_held_by
 
@@ -23,29 +22,8 @@ BAD = {
 }
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize("form", FORMS)
-def test_any_frame_gives_the_clean_arrays_bits(backend, form, metric):
-    inputs.assert_gives_the_clean_arrays_bits(*FORMS[form], metric)
-
-
-def test_booleans(backend):
-    inputs.assert_reads_booleans(pl.DataFrame)
-
-
-@pytest.mark.parametrize("call", CALLS)
-@pytest.mark.parametrize("case", BAD)
-def test_bad_frames_are_explained(case, call):
-    with pytest.raises(ValueError, match=BAD[case][1]):
-        CALLS[call](BAD[case][0])
-
-
-def test_columns_must_match_at_predict():
-    assert_columns_must_match_at_predict(pl.DataFrame)
-
-
-def test_set_output():
-    assert_sets_output("polars", pl.DataFrame)
+class TestFrames(FrameTests):
+    library, forms, bad = pl, FORMS, BAD
 
 
 def test_labels():
