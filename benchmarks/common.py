@@ -55,7 +55,7 @@ def load_set(data, name):
 
 def describe_machine(*packages):
     """Print what the figures were measured on."""
-    from gpuclust.backends.threads import thread_count  # the hardware check prints tables without gpuclust
+    from gpuclust.host.threads import thread_count  # the hardware check prints tables without gpuclust
 
     print(f"{platform.platform()}, {thread_count()} threads")
     print(

@@ -23,7 +23,7 @@ from benchmarks.common import (
     seconds,
 )
 from gpuclust import BestK, FuzzyCMeans, KMeans, datasets, metrics
-from gpuclust.algorithms.partitions import Need
+from gpuclust.algorithms.indices.partitions import Need
 
 SIPU = ("s1", "s3", "a1", "a3", "r15", "unbalance", "birch1")
 

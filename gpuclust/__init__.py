@@ -2,13 +2,13 @@
 
 from gpuclust import datasets, metrics, plot
 from gpuclust._config import show_config
+from gpuclust._version import __version__ as __version__
 from gpuclust.backends.switch import available_backends, use_backend
 from gpuclust.flame import FLAME
 from gpuclust.fuzzy import FuzzyCMeans
 from gpuclust.kmeans import KMeans
 from gpuclust.selection import BestK
 
-__version__ = "0.1.0"
 __all__ = [
     "FLAME",
     "BestK",

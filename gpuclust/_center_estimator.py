@@ -8,21 +8,28 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._estimator import Clusterer
-from gpuclust.algorithms.seeds import Seeds
+from gpuclust._progress import Tick, progress
+from gpuclust.algorithms.kmeans.solve import Solution
+from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.arrays import to_host
-from gpuclust.backends.protocol import Data
 from gpuclust.backends.records import ClusterCosts
-from gpuclust.backends.runs import Run
+from gpuclust.backends.source import Source
+from gpuclust.backends.steps.centers import assign, predict
 from gpuclust.inputs.limits import MAX_CLUSTERS
-from gpuclust.inputs.opening import check_cluster_count, deliver, nearest_labels, open_data
-from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real
+from gpuclust.inputs.opening import check_cluster_count, checked_space, deliver, open_data, place_rows
+from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, check_seed
 from gpuclust.inputs.tables import Table, read_table
 
 METRICS = ("euclidean", "cosine", "correlation")
 
 
 class CenterClusterer(Clusterer):
-    """Base of the estimators that describe each cluster by a centre."""
+    """Base of the estimators that describe each cluster by a centre.
+
+    A fit is `_plan_for`, `_solve` and `_store`. `BestK` uses the same three on rows that it has opened once.
+    """
+
+    _title: str
 
     n_clusters: int
     init: Any
@@ -55,9 +62,8 @@ class CenterClusterer(Clusterer):
         with self._fitting(X) as table:
             check_cluster_count(table, self.n_clusters)
             given = self._given_centers(table)
-            return self._fit_data(
-                open_data(table, sample_weight=sample_weight, centers=given, **self._opening(None))
-            )
+            data = open_data(table, sample_weight=sample_weight, centers=given, **self._opening(None))
+            return self._fit_opened(data, self._plan_for(data))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Find the clusters, and return `labels_`.
@@ -91,13 +97,38 @@ class CenterClusterer(Clusterer):
         array of shape (n_samples,)
             int32 labels, where `X` lives: NumPy, CuPy or Dask.
         """
-        return nearest_labels(
-            self._read(X, reset=False), self.cluster_centers_, **self._opening(self.backend_)
-        )
+        table, centers = self._read(X, reset=False), self.cluster_centers_
+        data = place_rows(table, self.backend, len(centers), self.backend_)
+
+        def check() -> Source:
+            return data.prepare(checked_space([(data, table)], self.metric, centers, self._working_dtype()))
+
+        return deliver(data, data.run(predict, centers, self.metric, check))
 
     @abstractmethod
-    def _fit_data(self, data: Data) -> Self:
+    def _plan_for(self, data: Source) -> Any:
+        """Return the checked parameters, with any given centres as working values."""
+
+    @abstractmethod
+    def _solve(self, data: Source, k: int, plan: Any, streams: RandomStreams, tick: Tick) -> Solution:
+        """Find `k` centres, and change no attribute."""
+
+    @abstractmethod
+    def _store(self, data: Source, trained: Source, solution: Any) -> None:
+        """Set the fitted attributes for all rows, from the solution on the `trained` ones."""
+
+    def _require_room(self, data: Source) -> None:
+        """Raise now if a fitted attribute would not fit in memory."""
+
+    def _fit_opened(self, data: Source, plan: Any) -> Self:
         """Fit rows that are already checked and opened under this metric."""
+        self._require_room(data)
+        streams = check_seed(self.random_state)
+        trained = self._training_rows(data, streams)
+        with progress(self.verbose, self._title) as tick:
+            solution = self._solve(trained, int(self.n_clusters), plan, streams, tick)
+        self._store(data, trained, solution)
+        return self
 
     def _check_parameters(self) -> None:
         check_integer("n_clusters", self.n_clusters, 1, MAX_CLUSTERS)
@@ -122,7 +153,7 @@ class CenterClusterer(Clusterer):
             "dtype": self._working_dtype(),
         }
 
-    def _open_fitted(self, X: Any, sample_weight: Any = None) -> tuple[Data, np.ndarray]:
+    def _open_fitted(self, X: Any, sample_weight: Any = None) -> tuple[Source, np.ndarray]:
         """Return new rows, and the fitted centres as their working values."""
         table, centers = self._read(X, reset=False), self.cluster_centers_
         data = open_data(table, sample_weight=sample_weight, centers=centers, **self._opening(self.backend_))
@@ -142,7 +173,7 @@ class CenterClusterer(Clusterer):
         checked = open_data(init, backend="numpy", metric=self.metric)
         return to_host(checked.values).astype(np.float64)
 
-    def _working_init(self, data: Data) -> str | np.ndarray:
+    def _working_init(self, data: Source) -> str | np.ndarray:
         """Return `init`, which `fit` has checked, as a method's name or as working centres."""
         return (
             self.init
@@ -150,25 +181,19 @@ class CenterClusterer(Clusterer):
             else data.space.rows_to_working(to_host(read_table(self.init).values))
         )
 
-    def _training_rows(self, data: Data, seeds: Seeds) -> Data:
-        rows = (
-            data if self.max_samples is None else data.sample(int(self.max_samples), seeds.rng("max_samples"))
-        )
-        rows.hold()
-        return rows
+    def _training_rows(self, data: Source, streams: RandomStreams) -> Source:
+        return data.sample(int(self.max_samples), streams.rng("max_samples")) if self.max_samples else data
 
-    def _store_solution(
-        self, data: Data, trained: Data, run: Run, start: int
+    def _store_centers(
+        self, data: Source, trained: Source, solution: Solution
     ) -> tuple[np.ndarray, ClusterCosts]:
         """Number the clusters, label all rows, and return the working centres with their costs."""
-        space, centers = data.space, run.centers[start]
+        run, start, space, centers = solution.run, solution.start, data.space, solution.centers
         order = _ascending(centers) if isinstance(self.init, str) else np.arange(len(centers))
         self.cluster_centers_ = space.centers_to_user(centers[order])
         # Labels come from the stored centres, rounding and numbering included, so that `predict` agrees.
         centers = space.centers_to_working(self.cluster_centers_)
-        labels, costs = (
-            data.assign_after(run, start, centers, order) if trained is data else data.assign(centers)
-        )
+        labels, costs = run.finish(start, centers, order) if trained is data else data.run(assign, centers)
         run.release()
         self.labels_ = deliver(data, labels)
         path = run.paths[start] if run.stopping.keep_path else [run.paths[start][0], run.centers[start]]
@@ -186,7 +211,7 @@ class CenterClusterer(Clusterer):
                 f"Number of distinct clusters ({found}) found smaller than n_clusters ({self.n_clusters}). "
                 "X may have too few distinct rows.",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
 
 

@@ -3,13 +3,13 @@
 import platform
 from importlib.metadata import version
 
+from gpuclust._version import __version__
 from gpuclust.backends.switch import available_backends, requested_backend
-from gpuclust.backends.threads import thread_count
+from gpuclust.host.threads import thread_count
 
 
 def show_config() -> None:
     """Print the versions, CPU threads, back ends and GPUs that gpuclust sees."""
-    from gpuclust import __version__
     from gpuclust.backends.cuda import device
 
     libraries = ("numpy", "scipy", "scikit-learn", "numba")

@@ -9,16 +9,14 @@ from scipy.sparse import csc_array, issparse
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuclust.backends.arrays import place_of, to_host
+from gpuclust._stored import loaded, stored
+from gpuclust.backends.arrays import to_host
 from gpuclust.inputs.parameters import check_real
 from gpuclust.inputs.tables import Table, read_table
 
-FORMAT_VERSION = 1
-"""Of pickles. Raise it, and migrate in `__setstate__`, when a stored attribute changes."""
-
 
 class Clusterer(ClusterMixin, BaseEstimator):
-    """Base of the estimators. Their attributes are parameters, arrays and plain values only."""
+    """Base of the estimators. `_stored` lists what their pickles hold."""
 
     _columns: list[str] | None = None
 
@@ -55,17 +53,10 @@ class Clusterer(ClusterMixin, BaseEstimator):
         return table
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: v if place_of(v) == "host" else to_host(v) for name, v in vars(self).items()}
-        return {**state, "_format_version": FORMAT_VERSION}
+        return stored(vars(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        version = state.pop("_format_version")
-        if version > FORMAT_VERSION:
-            raise ValueError(
-                f"This model was stored in format {version}, but this gpuclust reads up to {FORMAT_VERSION}. "
-                "Upgrade gpuclust."
-            )
-        self.__dict__.update(state)
+        self.__dict__.update(loaded(state))
 
 
 def members_above(memberships: Any, threshold: Any, names: Any = None) -> list[np.ndarray]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.algorithms.indices import INDICES
-from gpuclust.algorithms.search import merit
+from gpuclust.algorithms.indices.formulas import INDICES
+from gpuclust.algorithms.selection.search import merit
 
 DOMINANT_SHARE = 0.95
 """A column with this share of the variance decides the clusters almost alone."""

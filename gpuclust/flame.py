@@ -14,12 +14,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust._estimator import Clusterer, members_above
 from gpuclust._progress import progress
-from gpuclust.algorithms.borders import MERGING_NEIGHBORS, Links, Terrain, find_links
-from gpuclust.algorithms.flame import FlamePlan, FlameSolution, solve_flame
-from gpuclust.algorithms.memberships import largest_membership, place
-from gpuclust.algorithms.neighborhoods import Graph, Landscape, build_graph
+from gpuclust.algorithms.flame.basins import MERGING_NEIGHBORS, BasinStats, Links, find_links
+from gpuclust.algorithms.flame.memberships import largest_membership, place
+from gpuclust.algorithms.flame.neighborhoods import DensityPeaks, Graph, build_graph
+from gpuclust.algorithms.flame.solve import FlamePlan, FlameSolution, solve_flame
 from gpuclust.backends.arrays import place_of, uploaded_if
-from gpuclust.backends.switch import choose_backend, data_class
+from gpuclust.backends.steps.memberships import membership_solver
+from gpuclust.backends.switch import choose_backend, executor_of
 from gpuclust.inputs.geometry import GivenGeometry, RowGeometry, read_distances
 from gpuclust.inputs.opening import check_cluster_count, open_data, open_pair, refuse_partitioned
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, is_auto
@@ -196,13 +197,13 @@ class FLAME(Clusterer):
             The `labels_` that a fit with this `n_clusters` would give. The estimator does not change.
         """
         check_is_fitted(self)
-        wanted, graph, links = _check_n_clusters(n_clusters), Graph(**self._graph), Links(**self._links)
+        wanted, graph, links = _check_n_clusters(n_clusters), self._graph, self._links
         if isinstance(wanted, int):
             check_integer("n_clusters", wanted, 1, len(graph.distinct))
         on_device = place_of(self.labels_) == "device"
         backend = choose_backend(self.backend, len(graph.distinct), 0, on_device, self.backend_)
         with _device_of(self.labels_):
-            solution = self._solve(graph, wanted, FlamePlan(**self._plan), lambda *_: links, backend)
+            solution = self._solve(graph, wanted, self._plan, lambda *_: links, backend)
             return uploaded_if(on_device, largest_membership(solution.memberships)[graph.distinct])
 
     def members(self, threshold: float = 0.5, names: Any = None) -> list[np.ndarray]:
@@ -267,7 +268,7 @@ class FLAME(Clusterer):
         return given
 
     def _place(self, table: Table) -> csr_array:
-        graph = Graph(**self._graph)
+        graph = self._graph
         if self._metric == "precomputed":
             given = GivenGeometry(table)
             given.require_neighbors(self.n_neighbors_, own=False)
@@ -281,20 +282,20 @@ class FLAME(Clusterer):
             geometry = RowGeometry(data)
             distances, neighbors = geometry.search_for(queries, graph.rows, self.n_neighbors_)
             resolution = geometry.resolution
-        return place(
-            distances, graph.rows[neighbors], self.memberships_, self._plan["by_distance"], resolution
-        )
+        return place(distances, graph.rows[neighbors], self.memberships_, self._plan.by_distance, resolution)
 
     def _solve(
         self,
         graph: Graph,
         n_clusters: int | str | None,
         plan: FlamePlan,
-        link: Callable[[Landscape, Terrain], Links],
+        link: Callable[[DensityPeaks, BasinStats], Links],
         backend: str,
     ) -> FlameSolution:
         with progress(self.verbose, "FLAME", unit=" clusters") as tick:
-            solution = solve_flame(graph, n_clusters, plan, link, data_class(backend).flow, tick)
+            solution = solve_flame(
+                graph, n_clusters, plan, link, membership_solver[executor_of(backend).name], tick
+            )
         found = solution.memberships.shape[1] - 1
         if isinstance(n_clusters, int) and found < n_clusters:
             warnings.warn(
@@ -310,20 +311,20 @@ class FLAME(Clusterer):
     def _store(
         self, graph: Graph, plan: FlamePlan, solution: FlameSolution, unit: float, on_device: bool
     ) -> None:
-        landscape, memberships = solution.landscape, solution.memberships
-        self._graph: dict[str, Any] = vars(graph)
-        self._links: dict[str, Any] = vars(solution.links)
-        self._plan: dict[str, Any] = vars(plan)
+        peaks, memberships = solution.peaks, solution.memberships
+        self._graph: Graph = graph
+        self._links: Links = solution.links
+        self._plan: FlamePlan = plan
         has_copies = len(graph.rows) < len(graph.distinct)
         self.memberships_: csr_array = memberships[graph.distinct] if has_copies else memberships
         self.labels_: Any = uploaded_if(on_device, largest_membership(memberships)[graph.distinct])
         self.n_clusters_: int = memberships.shape[1] - 1
-        self.n_neighbors_: int = landscape.count
-        self.support_indices_ = graph.rows[landscape.supports]
+        self.n_neighbors_: int = peaks.count
+        self.support_indices_ = graph.rows[peaks.supports]
         is_outlier = np.zeros(len(graph.rows), bool)
-        is_outlier[landscape.outliers] = True
+        is_outlier[peaks.outliers] = True
         self.outlier_indices_ = np.flatnonzero(is_outlier[graph.distinct])
-        self.density_ = uploaded_if(on_device, (landscape.density / unit)[graph.distinct])
+        self.density_ = uploaded_if(on_device, (peaks.density / unit)[graph.distinct])
 
 
 def _check_n_clusters(value: Any) -> int | str | None:

@@ -10,19 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._center_estimator import CenterClusterer
 from gpuclust._estimator import members_above
-from gpuclust._progress import progress
-from gpuclust.algorithms.cmeans import FuzzyPlan, solve_cmeans
-from gpuclust.backends.protocol import Data
+from gpuclust._progress import Tick
+from gpuclust.algorithms.fuzzy.solve import FuzzyPlan, FuzzySolution, solve_cmeans
+from gpuclust.algorithms.random_streams import RandomStreams
+from gpuclust.backends.source import Source
+from gpuclust.backends.steps.fuzzy import fuzzy_memberships, fuzzy_sums, memberships_output
 from gpuclust.inputs.limits import MAX_STARTS
 from gpuclust.inputs.opening import deliver
-from gpuclust.inputs.parameters import (
-    check_flag,
-    check_integer,
-    check_option,
-    check_real,
-    check_seed,
-    is_auto,
-)
+from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, is_auto
 
 
 class FuzzyCMeans(CenterClusterer):
@@ -75,7 +70,8 @@ class FuzzyCMeans(CenterClusterer):
     objective_history_ : ndarray of shape (n_iter_,)
         J of the training rows after each iteration.
     center_history_ : ndarray of shape (n_iter_ + 1, n_clusters, n_features)
-        The starting centres, then those after each iteration.
+        The starting centres, then those after each iteration. Above 4,096 values a step, only the first and
+        last are kept.
     n_iter_ : int
         The iterations of the run that was kept.
     backend_ : str
@@ -92,6 +88,8 @@ class FuzzyCMeans(CenterClusterer):
     >>> model.predict_proba([[4.5, 0.5]]).round(2)
     array([[0.5, 0.5]])
     """
+
+    _title = "fuzzy c-means"
 
     def __init__(
         self,
@@ -136,7 +134,7 @@ class FuzzyCMeans(CenterClusterer):
             Rows that sum to 1, where `X` lives. A row on one or more centres is shared equally among them.
         """
         data, centers = self._open_fitted(X)
-        return deliver(data, data.memberships(centers, self.m_))
+        return deliver(data, data.run(fuzzy_memberships, centers, self.m_))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the negated objective J of `X`, so that greater is better.
@@ -190,36 +188,38 @@ class FuzzyCMeans(CenterClusterer):
         # Memberships near 1 / k, raised to a large m, would underflow in float32.
         return np.float64 if not is_auto(self.m) and float(self.m) * math.log2(self.n_clusters) > 80 else None
 
-    def _objective(self, data: Data, centers: np.ndarray) -> float:
-        return float(data.space.cost(data.fuzzy_sums(centers[None], self.m_).objective[0]))
+    def _objective(self, data: Source, centers: np.ndarray) -> float:
+        return float(data.space.cost(data.run(fuzzy_sums, centers[None], self.m_).objective[0]))
 
-    def _plan(self, data: Data) -> FuzzyPlan:
+    def _plan_for(self, data: Source) -> FuzzyPlan:
         m = None if is_auto(self.m) else float(self.m)
         return FuzzyPlan(self._working_init(data), m, int(self.n_init), int(self.max_iter), float(self.tol))
 
-    def _fit_data(self, data: Data, plan: FuzzyPlan | None = None) -> Self:
-        k, seeds = int(self.n_clusters), check_seed(self.random_state)
+    def _require_room(self, data: Source) -> None:
         if self.keep_memberships:
-            data.require_memberships(k)
-        trained = self._training_rows(data, seeds)
-        with progress(self.verbose, "fuzzy c-means") as tick:
-            solution = solve_cmeans(trained, k, plan or self._plan(data), seeds, tick)
-        centers, _ = self._store_solution(data, trained, solution.run, solution.start)
+            data.require_room(memberships_output(data, int(self.n_clusters)))
+
+    def _solve(
+        self, data: Source, k: int, plan: FuzzyPlan, streams: RandomStreams, tick: Tick
+    ) -> FuzzySolution:
+        return solve_cmeans(data, k, plan, streams, tick)
+
+    def _store(self, data: Source, trained: Source, solution: FuzzySolution) -> None:
+        centers, _ = self._store_centers(data, trained, solution)
         self.m_: float = solution.m
         self.objective_ = self._objective(data, centers)
         last = self.objective_ if trained is data else self._objective(trained, centers)
         earlier = data.space.cost(np.array(solution.run.objectives[solution.start][1:]))
         self.objective_history_ = np.append(earlier, last)
         self.memberships_ = (
-            deliver(data, data.memberships(centers, self.m_)) if self.keep_memberships else None
+            deliver(data, data.run(fuzzy_memberships, centers, self.m_)) if self.keep_memberships else None
         )
         if solution.safe_m:
             warnings.warn(
                 f"With m={self.m_:g}, centres collapsed onto one another, so the memberships say little. "
                 f'Use m="auto", or try m={solution.safe_m:.5g}.',
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         else:
             self._warn_of_missing_clusters(len({center.tobytes() for center in centers}))
-        return self

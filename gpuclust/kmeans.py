@@ -1,19 +1,21 @@
 """The k-means estimator."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from gpuclust._center_estimator import CenterClusterer
-from gpuclust._progress import progress
-from gpuclust.algorithms.kmeans import OBJECTIVES, KMeansPlan, solve_kmeans
-from gpuclust.backends.protocol import Data
-from gpuclust.backends.space import Distance
+from gpuclust._progress import Tick
+from gpuclust.algorithms.kmeans.solve import OBJECTIVES, KMeansPlan, Solution, solve_kmeans
+from gpuclust.algorithms.random_streams import RandomStreams
+from gpuclust.backends.source import Source
+from gpuclust.backends.steps.centers import cluster_costs
+from gpuclust.backends.steps.distances import center_distances
 from gpuclust.inputs.limits import MAX_STARTS
 from gpuclust.inputs.opening import deliver
-from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_seed, is_auto
+from gpuclust.inputs.parameters import check_flag, check_integer, check_option, is_auto
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer):
@@ -80,6 +82,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
     array([0, 0, 1, 1], dtype=int32)
     """
 
+    _title = "k-means"
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -123,7 +127,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
             The distances, where `X` lives, or as the frame that `set_output` asks for.
         """
         data, centers = self._open_fitted(X)
-        return deliver(data, data.distances(data.like(centers), Distance.EUCLIDEAN, data.space.length(1.0)))
+        return deliver(data, data.run(center_distances, centers))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the negated SSE of `X`, so that greater is better.
@@ -143,7 +147,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
             Minus the weighted sum of squared distances to the nearest centres.
         """
         data, centers = self._open_fitted(X, sample_weight)
-        return -float(data.space.cost(data.cluster_costs(centers[None]).cost.sum()))
+        return -float(data.space.cost(data.run(cluster_costs, centers[None]).cost.sum()))
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -155,7 +159,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
             check_flag("refine", self.refine)
         check_option("objective", self.objective, OBJECTIVES)
 
-    def _plan(self, data: Data) -> KMeansPlan:
+    def _plan_for(self, data: Source) -> KMeansPlan:
         init = self._working_init(data)
         named = isinstance(init, str)
         refine = named if is_auto(self.refine) else bool(self.refine)
@@ -163,19 +167,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         n_init = (None if refine else unrefined_starts) if is_auto(self.n_init) else int(self.n_init)
         return KMeansPlan(init, n_init, int(self.max_iter), float(self.tol), refine, self.objective)
 
-    def _fit_data(self, data: Data, plan: KMeansPlan | None = None) -> Self:
-        seeds = check_seed(self.random_state)
-        trained = self._training_rows(data, seeds)
-        with progress(self.verbose, "k-means") as tick:
-            run, start = solve_kmeans(trained, int(self.n_clusters), plan or self._plan(data), seeds, tick)
-        _, costs = self._store_solution(data, trained, run, start)
+    def _solve(self, data: Source, k: int, plan: KMeansPlan, streams: RandomStreams, tick: Tick) -> Solution:
+        return solve_kmeans(data, k, plan, streams, tick)
+
+    def _store(self, data: Source, trained: Source, solution: Solution) -> None:
+        _, costs = self._store_centers(data, trained, solution)
         space = data.space
         self.inertia_ = float(space.cost(costs.cost.sum()))
         self.objective_ = float(space.cost(OBJECTIVES[self.objective](costs.cost, costs.weight)))
         if self.objective == "variance":
             self.objective_ /= space.weight_unit
         self._warn_of_missing_clusters(int(np.count_nonzero(costs.weight)))
-        return self
 
     @property
     def _n_features_out(self) -> int:

@@ -15,30 +15,30 @@ from gpuclust._center_estimator import CenterClusterer
 from gpuclust._estimator import Clusterer
 from gpuclust._progress import progress
 from gpuclust._selection_report import Report
-from gpuclust._selection_trials import FuzzyTrials, KMeansTrials, Trials
-from gpuclust.algorithms import search
-from gpuclust.algorithms.far_groups import with_far_groups
-from gpuclust.algorithms.indices import INDICES
-from gpuclust.algorithms.partitions import Need
-from gpuclust.algorithms.scoring import Scoreboard
-from gpuclust.algorithms.seeds import Seeds
-from gpuclust.algorithms.structure import beats_noise
+from gpuclust._selection_trials import CenterTrials, Trials
+from gpuclust.algorithms.indices.formulas import INDICES
+from gpuclust.algorithms.indices.partitions import Need
+from gpuclust.algorithms.kmeans.far_groups import with_far_groups
+from gpuclust.algorithms.random_streams import RandomStreams
+from gpuclust.algorithms.selection import search
+from gpuclust.algorithms.selection.scoring import Scoreboard
+from gpuclust.algorithms.selection.structure import beats_noise
 from gpuclust.backends.arrays import to_host
-from gpuclust.backends.protocol import Data
+from gpuclust.backends.source import Source
 from gpuclust.fuzzy import FuzzyCMeans
 from gpuclust.inputs.limits import MAX_CLUSTERS
 from gpuclust.inputs.opening import check_cluster_count, open_data
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_seed, is_auto
 from gpuclust.inputs.tables import Table
 from gpuclust.kmeans import KMeans
-from gpuclust.metrics.pairs import SYNONYMS
+from gpuclust.metrics.pair_indices import SYNONYMS
 from gpuclust.metrics.pairwise import METRICS
 
 SEARCH_ROWS = 20_000
 SEARCH_ROWS_A_CLUSTER = 40
-GLANCE_ROWS = 1_000
+SMALL_SAMPLE_ROWS = 1_000
 """Enough for Ward's pick, the columns' variances and the noise that the winner has to beat."""
-GLANCE_ROWS_A_CLUSTER = 30
+SMALL_SAMPLE_ROWS_A_CLUSTER = 30
 MOST_WARD_ROWS = 4_000
 
 
@@ -156,28 +156,31 @@ class BestK(Clusterer):
             The fitted search.
         """
         check_flag("verbose", self.verbose)
-        estimator, seeds = self._seeded_estimator()
+        estimator, streams = self._seeded_estimator()
         asked = self._asked_indices(estimator)
         with self._fitting(X) as table:
-            ks, size = self._candidates(table, asked)
-            ours = isinstance(estimator, KMeans | FuzzyCMeans)
+            ks, size = self._candidates(table)
+            ours = isinstance(estimator, CenterClusterer)
             if table.place == "dask" and not ours:
                 raise TypeError("Only KMeans and FuzzyCMeans can search a Dask array. Pass X.compute().")
             data = self._open(table, estimator, ks[-1])
             if (table.place == "device" or table.columns is None) and not isinstance(estimator, Clusterer):
                 X = to_host(table.values)
-            trials = self._trials(estimator, data, X, ks, size, seeds)
+            if table.place == "dask" and any(INDICES[name].needs & Need.PAIRS for name in asked):
+                # All pairs need the rows in one process.
+                size = min(size if size < data.n_rows else _enough_rows(ks), data.most_gathered)
+            trials = self._trials(estimator, data, X, ks, size, streams)
             rows = trials.data
-            board = self._search(trials, ks, self.index, asked, seeds)
-            self._store_picks(board.table(), rows, ks, data.n_rows, seeds)
+            board = self._search(trials, ks, self.index, asked, streams)
+            self._store_picks(board.table(), rows, ks, data.n_rows, streams)
             self.best_estimator_ = trials.fit_winner(self.best_k_, data, X)
             if ours:
                 self.best_estimator_._columns = self._columns
             if ours and hasattr(self, "feature_names_in_"):
                 self.best_estimator_.feature_names_in_ = self.feature_names_in_
             self.labels_, self.backend_ = self.best_estimator_.labels_, data.backend
-            self.has_structure_ = self._beats_noise(board, trials, seeds)
-            self._warn_of_limits(board.table(), rows.n_rows)
+            self.has_structure_ = self._beats_noise(board, trials, streams)
+            self._warn_of_limits(board, rows.n_rows)
         return self
 
     @available_if(_estimator_has("predict"))
@@ -224,7 +227,7 @@ class BestK(Clusterer):
         bundle = super()._repr_mimebundle_(**options)
         return bundle | {"text/html": self._repr_html_inner()} if "text/html" in bundle else bundle
 
-    def _seeded_estimator(self) -> tuple[Any, Seeds]:
+    def _seeded_estimator(self) -> tuple[Any, RandomStreams]:
         """Return a copy of the estimator that fits alike every time, and the search's own streams."""
         given = KMeans() if self.estimator is None else self.estimator
         if isinstance(given, type) or "n_clusters" not in getattr(given, "get_params", dict)():
@@ -235,12 +238,12 @@ class BestK(Clusterer):
         if not isinstance(parameters.get("init", ""), str) and not callable(parameters["init"]):
             raise ValueError("The estimator's init must name a method, as given centres suit one k only.")
         own = parameters.get("random_state")
-        seeds = check_seed(own if self.random_state is None else self.random_state)
+        streams = check_seed(own if self.random_state is None else self.random_state)
         if "random_state" in parameters and not isinstance(own, Integral):
-            estimator.set_params(random_state=int(seeds.rng("estimator").integers(2**31)))
+            estimator.set_params(random_state=int(streams.rng("estimator").integers(2**31)))
         if isinstance(estimator, Clusterer) and not is_auto(self.backend):
             estimator.set_params(backend=self.backend)
-        return estimator, seeds
+        return estimator, streams
 
     def _asked_indices(self, estimator: Any) -> list[str]:
         """Return the indices that the user named, the deciding one first."""
@@ -255,7 +258,7 @@ class BestK(Clusterer):
                 raise ValueError(f"The index {name!r} needs memberships: pass estimator=FuzzyCMeans().")
         return asked
 
-    def _candidates(self, table: Table, asked: list[str]) -> tuple[np.ndarray, int]:
+    def _candidates(self, table: Table) -> tuple[np.ndarray, int]:
         """Return the values of k that may be tried, ascending, and the most rows to search on."""
         n = table.values.shape[0]
         if n < 3:
@@ -272,20 +275,17 @@ class BestK(Clusterer):
                 f"n_samples - 1 = {n - 1}; got k_range={self.k_range!r}."
             )
         check_cluster_count(table, int(ks[-1]))
-        enough = _enough_rows(ks)
         if is_auto(self.max_samples):
-            size = enough if self.k_range is None else n
+            size = _enough_rows(ks) if self.k_range is None else n
         else:
             size = n if self.max_samples is None else check_integer("max_samples", self.max_samples, 3)
             if size < n and self.k_range is None:
                 ks = ks[ks <= search.upper_limit(size)]
             elif size < n:
                 check_integer("max_samples", size, int(ks[-1]) + 1)
-        if table.place == "dask" and size >= n and any(INDICES[name].needs & Need.PAIRS for name in asked):
-            size = enough  # all pairs need the rows in one place
         return ks, size
 
-    def _open(self, table: Table, estimator: Any, most_clusters: int) -> Data:
+    def _open(self, table: Table, estimator: Any, most_clusters: int) -> Source:
         backend = estimator.backend if isinstance(estimator, Clusterer) else self.backend
         metric, dtype = getattr(estimator, "metric", None) or "euclidean", None
         if isinstance(estimator, CenterClusterer):
@@ -295,24 +295,26 @@ class BestK(Clusterer):
         metric = check_option("the estimator's metric", SYNONYMS.get(str(metric), metric), METRICS)
         return open_data(table, backend=backend, metric=metric, n_clusters=most_clusters, dtype=dtype)
 
-    def _trials(self, estimator: Any, data: Data, X: Any, ks: np.ndarray, size: int, seeds: Seeds) -> Trials:
+    def _trials(
+        self, estimator: Any, data: Source, X: Any, ks: np.ndarray, size: int, streams: RandomStreams
+    ) -> Trials:
         """Return the estimator's way to fit each k, on at most `size` of the rows."""
-        chosen = data.choose_rows(size, seeds.rng("search rows")) if size < data.n_rows else None
+        chosen = data.choose_rows(size, streams.rng("search rows")) if size < data.n_rows else None
         if chosen is not None and is_auto(self.max_samples):
-            chosen = with_far_groups(data, chosen, seeds.rng("far groups"))
+            chosen = with_far_groups(data, chosen, streams.rng("far groups"))
         rows = data if chosen is None else data.subset(chosen)
         rows = rows.gathered() if rows.n_rows <= _enough_rows(ks) else rows
-        if isinstance(estimator, KMeans):
-            return KMeansTrials(estimator, rows, warm=self.k_range is None)
-        if isinstance(estimator, FuzzyCMeans):
-            return FuzzyTrials(self._with_one_m(estimator, rows, ks, seeds), rows)
+        if isinstance(estimator, FuzzyCMeans) and is_auto(estimator.m):
+            estimator.set_params(m=self._one_m(estimator, rows, ks, streams))
+        if isinstance(estimator, CenterClusterer):
+            return CenterTrials(estimator, rows, warm=self.k_range is None)
         return Trials(estimator, rows, X if chosen is None else to_host(data.values)[chosen])
 
     def _search(
-        self, trials: Trials, ks: np.ndarray, decider: str, asked: list[str], seeds: Seeds
+        self, trials: Trials, ks: np.ndarray, decider: str, asked: list[str], streams: RandomStreams
     ) -> Scoreboard:
         names = list(dict.fromkeys([*(search.VOTERS if decider == "vote" else ()), *asked]))
-        board = Scoreboard(trials.data, names, asked, int(ks[-1]), seeds.rng("silhouette rows"))
+        board = Scoreboard(trials.data, names, asked, int(ks[-1]), streams.rng("silhouette rows"))
         sweep = self.k_range is not None
         with progress(self.verbose, "best k", len(ks) if sweep else None, "k") as tick:
             for k in ks.tolist() if sweep else search.block_search(int(ks[-1]), decider, board.table):
@@ -320,17 +322,15 @@ class BestK(Clusterer):
                 tick(1)
         return board
 
-    def _with_one_m(self, estimator: FuzzyCMeans, rows: Data, ks: np.ndarray, seeds: Seeds) -> FuzzyCMeans:
-        """Fix m="auto" at the k that k-means prefers. Past the true k, no useful m keeps centres apart."""
-        if is_auto(estimator.m):
-            sample = rows.sample(_enough_rows(ks), seeds.rng("pilot"))
-            pilot = KMeansTrials(KMeans(random_state=estimator.random_state), sample, warm=True)
-            k = search.pick(self._search(pilot, ks, "vote", [], seeds).table(), "vote")
-            estimator.set_params(m=FuzzyTrials(estimator, sample).fit(max(k, 2)).m)
-        return estimator
+    def _one_m(self, estimator: FuzzyCMeans, rows: Source, ks: np.ndarray, streams: RandomStreams) -> Any:
+        """Return m="auto" at the k that k-means prefers. Past the true k, no useful m keeps centres apart."""
+        sample = rows.sample(_enough_rows(ks), streams.rng("pilot"))
+        pilot = CenterTrials(KMeans(random_state=estimator.random_state), sample, warm=True)
+        k = search.pick(self._search(pilot, ks, "vote", [], streams).table(), "vote")
+        return CenterTrials(estimator, sample, warm=False).fit(max(k, 2)).m
 
     def _store_picks(
-        self, scores: dict[str, np.ndarray], rows: Data, ks: np.ndarray, n: int, seeds: Seeds
+        self, scores: dict[str, np.ndarray], rows: Source, ks: np.ndarray, n: int, streams: RandomStreams
     ) -> None:
         if self.index == "vote":
             scores["vote"] = search.merit(scores, "vote")
@@ -338,27 +338,33 @@ class BestK(Clusterer):
             scores = {name: column[~np.isnan(scores[self.index])] for name, column in scores.items()}
         self.scores_, self.index_, self.n_samples_searched_ = scores, self.index, rows.n_rows
         self.best_k_ = search.pick(scores, self.index)
-        size = min(max(GLANCE_ROWS, 3 * int(ks[-1])), MOST_WARD_ROWS)
-        glance = rows.take(rows.choose_rows(size, seeds.rng("glance"))).astype(np.float64)
-        self.suggestions_ = {name: search.pick(scores, name) for name in list(scores)[2:]} | {
+        size = min(max(SMALL_SAMPLE_ROWS, 3 * int(ks[-1])), MOST_WARD_ROWS)
+        sample = rows.small_sample(size, streams.rng("glance")).astype(np.float64)
+        self.suggestions_ = {
+            name: search.pick(scores, name) for name in scores if name in INDICES or name == "vote"
+        } | {
             "elbow": search.pick(scores, "objective"),
-            "ward": search.ward_pick(glance, ks),
+            "ward": search.ward_pick(sample, ks),
             "rule_of_thumb": search.rule_of_thumb(n),
         }
-        variances = glance.var(axis=0)
+        variances = sample.var(axis=0)
         self.variance_shares_ = variances / (variances.sum() or 1)
 
-    def _beats_noise(self, board: Scoreboard, trials: Trials, seeds: Seeds) -> bool:
+    def _beats_noise(self, board: Scoreboard, trials: Trials, streams: RandomStreams) -> bool:
         k, rows = self.best_k_, trials.data
         if k == 1:
             return False
-        glance = rows.take(rows.choose_rows(max(GLANCE_ROWS, GLANCE_ROWS_A_CLUSTER * k), seeds.rng("noise")))
-        return beats_noise(rows, glance, k, board.silhouette_of(k, lambda: trials.fit(k)), seeds)
+        sample = rows.small_sample(
+            max(SMALL_SAMPLE_ROWS, SMALL_SAMPLE_ROWS_A_CLUSTER * k), streams.rng("noise")
+        )
+        return beats_noise(rows, sample, k, board.silhouette_of(k, lambda: trials.fit(k)), streams)
 
-    def _warn_of_limits(self, scores: dict[str, np.ndarray], n: int) -> None:
-        ks, undefined = scores["k"], np.isnan(list(scores.values())[2])
+    def _warn_of_limits(self, board: Scoreboard, n: int) -> None:
+        scores = board.table()
+        ks, undefined = scores["k"], np.isnan(scores[board.names[0]])
         possible = (ks > 1) & (ks < n)
-        # Fuzzy centres past the true k often share their rows. That is no fault, and leaves an objective.
+        # Past the true k, fuzzy centres often coincide although there are rows to spare. Only an objective of
+        # zero shows that the distinct rows have run out.
         errors = scores["objective"][possible]
         if undefined.all() or (undefined[possible][-1] and errors[-1] <= 1e-12 * errors.max()):
             least = ks[possible & (ks > ks[~undefined].max(initial=0))][0]

@@ -1,10 +1,10 @@
 // Types and reductions that every kernel uses. Nothing here needs a CUDA header.
 #pragma once
+#include "sizes.cuh"
 
 typedef long long i64;  // what a Python int arrives as, and the type of every offset
 typedef unsigned long long u64;
 
-constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
 extern __shared__ __align__(16) unsigned char dynamic_shared_bytes[];

@@ -1,11 +1,9 @@
 // FLAME's update: a row's memberships become the weighted mean of its neighbours'.
 //
 // Rows are cut into stretches and columns into blocks of `width`. A patch is one stretch of one block. Only the
-// patches that a column has reached hold values; elsewhere a row has full membership of its home column.
+// patches that a column has reached hold values; elsewhere a row has full membership of its initial column.
 // A sweep reads one buffer and writes another, so the order of the threads changes no bit.
 #include "common.cuh"
-
-constexpr int STRETCH = 64;
 
 struct Walk {
     const int* __restrict__ neighbors;  // a fixed row lists only itself
@@ -27,12 +25,12 @@ struct Walk {
 struct Column {
     const int* __restrict__ slot_of;  // for each stretch of this column's block: 1 + its patch's slot, or 0
     const double* __restrict__ values;
-    const int* __restrict__ home;
+    const int* __restrict__ initial;
     int number, lane, width;
 
     __device__ __forceinline__ double operator()(int row) const {
         const i64 slot = slot_of[row / STRETCH];
-        return slot ? values[((slot - 1) * STRETCH + row % STRETCH) * width + lane] : double(home[row] == number);
+        return slot ? values[((slot - 1) * STRETCH + row % STRETCH) * width + lane] : double(initial[row] == number);
     }
 };
 
@@ -48,7 +46,7 @@ __global__ void extend_walks(const int* neighbors, const double* weights, i64 we
 
 // A block updates one of `patches`, which may be more than `slot_of` knows. `new_slot_of` then learns of them.
 __global__ void update_memberships(const int* neighbors, const double* weights, i64 weight_stride, i64 n, i64 count,
-                                   const int* home, i64 first_column, int width, const int* slot_of,
+                                   const int* initial, i64 first_column, int width, const int* slot_of,
                                    const double* before, const i64* __restrict__ patches, int* new_slot_of,
                                    double* __restrict__ after) {
     const Walk walk{neighbors, weights, weight_stride, n, count};
@@ -57,24 +55,24 @@ __global__ void update_memberships(const int* neighbors, const double* weights, 
     for (int cell = threadIdx.x; cell < STRETCH * width; cell += blockDim.x) {
         const i64 row = patch % stretches * STRETCH + cell / width;
         const int lane = cell % width;
-        const Column column{slot_of + block * stretches, before, home, int(first_column + block * width + lane), lane, width};
+        const Column column{slot_of + block * stretches, before, initial, int(first_column + block * width + lane), lane, width};
         after[i64(blockIdx.x) * STRETCH * width + cell] = row < n ? walk.mean(row, column) : 0;
     }
 }
 
 // Marks in `wanted` every patch with a residual above `limit`. A block takes a patch, and a thread a row.
 __global__ void find_unsettled(const int* neighbors, const double* weights, i64 weight_stride, i64 n, i64 count,
-                               const int* home, i64 first_column, int width, const int* slot_of, const double* values,
+                               const int* initial, i64 first_column, int width, const int* slot_of, const double* values,
                                double limit, int* wanted, int* unsettled) {
     const Walk walk{neighbors, weights, weight_stride, n, count};
     const i64 row = global_thread(), block = blockIdx.y, first = first_column + block * width;
     if (row >= n) return;
     slot_of += block * gridDim.x;
-    const auto is_reached = [=](i64 at) { return slot_of[at / STRETCH] || (home[at] >= first && home[at] < first + width); };
+    const auto is_reached = [=](i64 at) { return slot_of[at / STRETCH] || (initial[at] >= first && initial[at] < first + width); };
     bool reached = is_reached(row);
     for (int k = 0; k < count && !reached; ++k) reached = is_reached(neighbors[row * count + k]);
     for (int lane = 0; lane < width && reached; ++lane) {
-        const Column column{slot_of, values, home, int(first + lane), lane, width};
+        const Column column{slot_of, values, initial, int(first + lane), lane, width};
         if (fabs(walk.mean(row, column) - column(int(row))) > limit) {
             atomicOr(wanted + block * gridDim.x + blockIdx.x, 1);
             atomicOr(unsettled, 1);

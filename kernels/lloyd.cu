@@ -188,8 +188,6 @@ sum_in_table(const T* __restrict__ rows, const double* __restrict__ weights, i64
     table.write(own_partial(partials, first_range, n_ranges, i64(k) * (d + 1)));
 }
 
-constexpr int SLAB = 4;  // features that a lane of sum_by_warps holds
-
 // The same for any k and d. A warp takes one label and SLAB * WARP features, finds that label's rows in the
 // range by ballot, and adds them in registers in row order.
 template <typename T>

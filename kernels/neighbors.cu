@@ -6,7 +6,7 @@
 // Many features: a block sweeps a tile of queries across all rows, and half a warp keeps each query's heap.
 #include "tiles.cuh"
 
-constexpr int CHUNK = 128;  // rows under one box, and the threads of a block that searches them
+static_assert(Tile<float>::ROWS == BOX_ROWS && Tile<double>::ROWS == BOX_ROWS, "both searches share a grid");
 
 template <typename T>
 struct Strided {
@@ -65,10 +65,10 @@ struct Heap {
 // boxes[chunk] holds each feature's least value, then each feature's greatest. A warp takes a chunk.
 template <typename T>
 __global__ void bound_chunks(const T* __restrict__ rows, i64 n, i64 d, T* __restrict__ boxes) {
-    const i64 chunk = blockIdx.x, stop = lesser(n, (chunk + 1) * CHUNK);
+    const i64 chunk = blockIdx.x, stop = lesser(n, (chunk + 1) * BOX_ROWS);
     for (int f = 0; f < d; ++f) {
         T low = infinity<T>(), high = -low;
-        for (i64 row = chunk * CHUNK + threadIdx.x; row < stop; row += WARP)
+        for (i64 row = chunk * BOX_ROWS + threadIdx.x; row < stop; row += WARP)
             low = lesser(low, rows[row * d + f]), high = greater(high, rows[row * d + f]);
         low = warp_reduce(low, Least()), high = warp_reduce(high, Greatest());
         if (threadIdx.x == 0) boxes[2 * chunk * d + f] = low, boxes[(2 * chunk + 1) * d + f] = high;
@@ -104,33 +104,33 @@ __device__ __forceinline__ T gap(const Point<T, D>& low, const Point<T, D>& high
 // Queries and rows are in curve order, and `*_names` give their former positions. `landing` is where each
 // query falls among the rows, or null if the queries are the rows.
 template <typename T, int D, typename Metric>
-__global__ void __launch_bounds__(CHUNK, 4)
+__global__ void __launch_bounds__(BOX_ROWS, 4)
     search_chunks(const T* __restrict__ queries, const i64* __restrict__ query_names,
                   const T* __restrict__ query_boxes, i64 n_queries, const i64* __restrict__ landing,
                   const T* __restrict__ rows, const i64* __restrict__ row_names, const T* __restrict__ boxes, i64 n,
                   bool shared_heaps, i64 first_block, i64 d, i64 count, bool root, double unit, T* distances,
                   int* indices) {
-    __shared__ Point<T, D> staged[CHUNK];
-    __shared__ int staged_names[CHUNK];
-    __shared__ unsigned in_reach[CHUNK / WARP];
-    const i64 block = first_block + blockIdx.x, query = lesser(block * CHUNK + threadIdx.x, n_queries - 1);
-    const bool real = block * CHUNK + threadIdx.x < n_queries;
+    __shared__ Point<T, D> staged[BOX_ROWS];
+    __shared__ int staged_names[BOX_ROWS];
+    __shared__ unsigned in_reach[BOX_ROWS / WARP];
+    const i64 block = first_block + blockIdx.x, query = lesser(block * BOX_ROWS + threadIdx.x, n_queries - 1);
+    const bool real = block * BOX_ROWS + threadIdx.x < n_queries;
     const Point<T, D> point = load_point<T, D>(queries, query, d);
     const int own = landing ? -1 : int(query_names[query]);
     const Heap<T> result = Heap<T>::in_row(distances, indices, query_names[query], count);
     Heap<T> heap = result;
     if (shared_heaps) {
-        heap.values = {dynamic_shared<T>() + threadIdx.x, CHUNK};
-        heap.numbers = {reinterpret_cast<int*>(dynamic_shared<T>() + count * CHUNK) + threadIdx.x, CHUNK};
+        heap.values = {dynamic_shared<T>() + threadIdx.x, BOX_ROWS};
+        heap.numbers = {reinterpret_cast<int*>(dynamic_shared<T>() + count * BOX_ROWS) + threadIdx.x, BOX_ROWS};
     }
     if (real) heap.clear();
     T worst = real ? infinity<T>() : T(-1);
 
     // Chunks take turns outward from the block's own: 0, -1, +1, -2, ..., around the ends.
-    const int n_chunks = int((n + CHUNK - 1) / CHUNK);
-    const int home = int(landing ? lesser(landing[block * CHUNK], n - 1) / CHUNK : block);
-    const auto chunk_at = [=](int turn) { return (home + n_chunks + (turn & 1 ? ~(turn / 2) : turn / 2)) % n_chunks; };
-    for (int first = 0, batch = 4; first < n_chunks; first += batch, batch = CHUNK) {
+    const int n_chunks = int((n + BOX_ROWS - 1) / BOX_ROWS);
+    const int first_chunk = int(landing ? lesser(landing[block * BOX_ROWS], n - 1) / BOX_ROWS : block);
+    const auto chunk_at = [=](int turn) { return (first_chunk + n_chunks + (turn & 1 ? ~(turn / 2) : turn / 2)) % n_chunks; };
+    for (int first = 0, batch = 4; first < n_chunks; first += batch, batch = BOX_ROWS) {
         // Each thread tests one chunk against the box of all the block's queries.
         const T reach = block_reduce(worst, Greatest());
         bool near = threadIdx.x < batch && first + threadIdx.x < n_chunks;
@@ -142,14 +142,14 @@ __global__ void __launch_bounds__(CHUNK, 4)
         const unsigned votes = __ballot_sync(ALL_LANES, near);
         if (threadIdx.x % WARP == 0) in_reach[threadIdx.x / WARP] = votes;
         __syncthreads();
-        for (int warp = 0; warp < CHUNK / WARP; ++warp)
+        for (int warp = 0; warp < BOX_ROWS / WARP; ++warp)
             for (unsigned left = in_reach[warp]; left; left &= left - 1) {
                 const i64 chunk = chunk_at(first + warp * WARP + __ffs(left) - 1);
                 const bool wanted = gap<Metric>(point, point, boxes + 2 * d * chunk, d) <= worst;
                 if (!__syncthreads_or(wanted)) continue;
-                const int size = int(lesser<i64>(CHUNK, n - chunk * CHUNK));
-                stage_points<T, D>(staged, rows, chunk * CHUNK, size, d);
-                if (threadIdx.x < size) staged_names[threadIdx.x] = int(row_names[chunk * CHUNK + threadIdx.x]);
+                const int size = int(lesser<i64>(BOX_ROWS, n - chunk * BOX_ROWS));
+                stage_points<T, D>(staged, rows, chunk * BOX_ROWS, size, d);
+                if (threadIdx.x < size) staged_names[threadIdx.x] = int(row_names[chunk * BOX_ROWS + threadIdx.x]);
                 __syncthreads();
                 if (!wanted) continue;
                 for (int i = 0; i < size; ++i) {

@@ -16,7 +16,7 @@ __device__ __forceinline__ double add_root(double sum, double square) { return s
 // inverted bits of doubles, so that it starts as zeros and integer atomics give an order-free minimum.
 // Without extremes it is null. LANES threads share each of a thread's ROWS rows, which lie `step` apart.
 template <typename T, int ROWS, int LANES>
-struct Walk {
+struct PairAccumulator {
     const i64* ends;
     double* per_row;
     u64* least;
@@ -90,11 +90,10 @@ struct Walk {
     }
 };
 
-constexpr int POINT_THREADS = 128;
 constexpr int STAGED_POINTS = 256;
 
 template <bool ROOT, bool EXTREMES, typename T, int ROWS, int D>
-__device__ __forceinline__ void meet_points(Walk<T, ROWS, 1>& walk, const Point<T, D> (&mine)[ROWS],
+__device__ __forceinline__ void meet_points(PairAccumulator<T, ROWS, 1>& pairs, const Point<T, D> (&mine)[ROWS],
                                             const Point<T, D>* staged, int start, int stop) {
     T part[ROWS] = {};
 #pragma unroll 4
@@ -104,27 +103,27 @@ __device__ __forceinline__ void meet_points(Walk<T, ROWS, 1>& walk, const Point<
         for (int i = 0; i < ROWS; ++i) {
             const T square = distance<Squared>(mine[i], theirs);
             part[i] = ROOT ? add_root(part[i], square) : part[i] + square;
-            if (EXTREMES) walk.meet(i, square);
+            if (EXTREMES) pairs.meet(i, square);
         }
     }
 #pragma unroll
-    for (int i = 0; i < ROWS; ++i) walk.sum[i] += part[i];
+    for (int i = 0; i < ROWS; ++i) pairs.sum[i] += part[i];
 }
 
 // Few features: each thread keeps up to four rows in registers, and all read one staged row at a time.
 // A float pair at D = 2 is then 7 instructions, one of them on the special function unit.
 template <typename T, int D, bool EXTREMES>
-__global__ void __launch_bounds__(POINT_THREADS, 3)
+__global__ void __launch_bounds__(PAIR_THREADS, 3)
 summarise_points(const T* __restrict__ rows, const i64* __restrict__ ends, i64 n, i64 d, i64 top, bool root,
                  double* per_row, u64* least) {
-    constexpr int ROWS = sizeof(Point<T, D>) <= 32 ? 4 : 2;
+    constexpr int ROWS = sizeof(Point<T, D>) <= PAIR_POINT_BYTES ? POINT_ROWS : POINT_ROWS / 2;
     __shared__ Point<T, D> staged[STAGED_POINTS];
-    const i64 first = top + i64(blockIdx.x) * POINT_THREADS * ROWS + threadIdx.x;
-    Walk<T, ROWS, 1> walk{ends, per_row, EXTREMES ? least : nullptr, n, first, POINT_THREADS, root};
-    walk.start();
+    const i64 first = top + i64(blockIdx.x) * PAIR_THREADS * ROWS + threadIdx.x;
+    PairAccumulator<T, ROWS, 1> pairs{ends, per_row, EXTREMES ? least : nullptr, n, first, PAIR_THREADS, root};
+    pairs.start();
     Point<T, D> mine[ROWS];
 #pragma unroll
-    for (int i = 0; i < ROWS; ++i) mine[i] = load_point<T, D>(rows, walk.row(i), d);
+    for (int i = 0; i < ROWS; ++i) mine[i] = load_point<T, D>(rows, pairs.row(i), d);
 
     for (i64 left = 0; left < n; left += STAGED_POINTS) {
         const int count = int(lesser<i64>(STAGED_POINTS, n - left));
@@ -132,14 +131,14 @@ summarise_points(const T* __restrict__ rows, const i64* __restrict__ ends, i64 n
         stage_points(staged, rows, left, count, d);
         __syncthreads();
         for (int column = 0; column < count;) {
-            const int stop = int(lesser<i64>(count, walk.end - left));
-            if (root) meet_points<true, EXTREMES>(walk, mine, staged, column, stop);
-            else meet_points<false, EXTREMES>(walk, mine, staged, column, stop);
+            const int stop = int(lesser<i64>(count, pairs.end - left));
+            if (root) meet_points<true, EXTREMES>(pairs, mine, staged, column, stop);
+            else meet_points<false, EXTREMES>(pairs, mine, staged, column, stop);
             column = stop;
-            if (left + stop == walk.end) walk.close();
+            if (left + stop == pairs.end) pairs.close();
         }
     }
-    walk.finish();
+    pairs.finish();
 }
 
 // Many features: half a warp shares some rows. Each of its threads gathers its own columns of every tile,
@@ -149,19 +148,19 @@ template <typename T, typename Metric>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 0 : 1)
 summarise_tiles(const T* __restrict__ rows, const i64* __restrict__ ends, i64 n, i64 d, i64 top, bool root,
                 double* per_row, u64* least) {
-    constexpr int ROWS = 32 / sizeof(T);
+    constexpr int ROWS = WIDE_TILE_BYTES / sizeof(T) * TILE_LANES / TILE_THREADS;
     typedef Tile<T, ROWS> Distances;
     __shared__ typename Distances::Staging staging;
     top += i64(blockIdx.x) * Distances::ROWS;
-    Walk<T, ROWS, TILE_LANES> walk{ends, per_row, least, n, top + Distances::row(0), 1, root};
-    walk.start();
+    PairAccumulator<T, ROWS, TILE_LANES> pairs{ends, per_row, least, n, top + Distances::row(0), 1, root};
+    pairs.start();
 
     for (i64 left = 0; left < n; left += Distances::COLUMNS) {
         Distances tile;
         tile.template compute<Metric>(staging, rows + top * d, n - top, rows + left * d, n - left, d);
         const int count = int(lesser<i64>(Distances::COLUMNS, n - left));
         for (int column = 0; column < count;) {
-            const int stop = int(lesser<i64>(count, walk.end - left));
+            const int stop = int(lesser<i64>(count, pairs.end - left));
 #pragma unroll
             for (int i = 0; i < ROWS; ++i) {
                 T part = 0;
@@ -169,13 +168,13 @@ summarise_tiles(const T* __restrict__ rows, const i64* __restrict__ ends, i64 n,
                 for (int j = 0; j < Distances::C; ++j) {
                     if (tile.column(j) < column || tile.column(j) >= stop) continue;
                     part = root ? add_root(part, tile.at[i][j]) : part + tile.at[i][j];
-                    walk.meet(i, tile.at[i][j]);
+                    pairs.meet(i, tile.at[i][j]);
                 }
-                walk.sum[i] += part;
+                pairs.sum[i] += part;
             }
             column = stop;
-            if (left + stop == walk.end) walk.close();
+            if (left + stop == pairs.end) pairs.close();
         }
     }
-    walk.finish();
+    pairs.finish();
 }

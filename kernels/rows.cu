@@ -2,8 +2,8 @@
 // The type is a run-time code, because these kernels wait on memory and each instantiation is a compile.
 #include "common.cuh"
 
-// The order of _TYPE_CODES in backends/cuda/rows.py.
-enum Code { F32, F64, F16, BF16, BOOL, I8, I16, I32, I64, U8, U16, U32, U64 };
+// NumPy's names, in capitals: the host code reads them.
+enum Code { FLOAT32, FLOAT64, FLOAT16, BFLOAT16, BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64 };
 
 // A float with `fraction` stored bits, widened by hand where the flush-to-zero mode would lose it.
 __device__ __forceinline__ double widen(unsigned sign, unsigned exponent, unsigned digits, int fraction, int bias) {
@@ -28,28 +28,26 @@ struct Source {
     // A half-precision NaN comes back as an infinity: both are faults.
     __device__ __forceinline__ double operator()(i64 row, i64 column) const {
         const char* place = values + row * row_stride + column * column_stride;
-        if (code == F32) return from_float_bits(as<unsigned>(place));
+        if (code == FLOAT32) return from_float_bits(as<unsigned>(place));
         switch (code) {
-            case F64: return as<double>(place);
-            case F16: {
+            case FLOAT64: return as<double>(place);
+            case FLOAT16: {
                 const unsigned bits = as<unsigned short>(place);
                 return widen(bits >> 15, bits >> 10 & 31, bits & 1023, 10, 15);
             }
-            case BF16: return from_float_bits(unsigned(as<unsigned short>(place)) << 16);
+            case BFLOAT16: return from_float_bits(unsigned(as<unsigned short>(place)) << 16);
             case BOOL: return as<unsigned char>(place) != 0;
-            case I8: return as<signed char>(place);
-            case I16: return as<short>(place);
-            case I32: return as<int>(place);
-            case I64: return double(as<i64>(place));
-            case U8: return as<unsigned char>(place);
-            case U16: return as<unsigned short>(place);
-            case U32: return as<unsigned>(place);
+            case INT8: return as<signed char>(place);
+            case INT16: return as<short>(place);
+            case INT32: return as<int>(place);
+            case INT64: return double(as<i64>(place));
+            case UINT8: return as<unsigned char>(place);
+            case UINT16: return as<unsigned short>(place);
+            case UINT32: return as<unsigned>(place);
             default: return double(as<u64>(place));
         }
     }
 };
-
-constexpr int ROW_THREADS = 256;
 
 // Threads lie along a row and then down the rows, so a warp reads adjacent values however few the features.
 struct Layout {
@@ -75,24 +73,28 @@ __device__ __forceinline__ u64 ordered(double value) {
 }
 
 // `found` starts as zeros and only grows, so minima are stored inverted: d least values, d greatest values,
-// the first cell that is not finite, and the first flat row.
-__global__ void __launch_bounds__(ROW_THREADS)
-scan_columns(const void* values, i64 code, i64 row_stride, i64 column_stride, i64 first, i64 n, i64 d, u64* found) {
+// the first cell that is not finite, and the first flat row. Last comes whether any value is `tiny` but not 0.
+__global__ void __launch_bounds__(ROW_THREADS, 4)
+scan_columns(const void* values, i64 code, i64 row_stride, i64 column_stride, i64 first, i64 n, i64 d, double tiny,
+             u64* found) {
     __shared__ double lows[ROW_THREADS], highs[ROW_THREADS];
     const Source source{static_cast<const char*>(values), code, row_stride, column_stride};
     const Layout layout(d);
     double low = infinity<double>(), high = -low;
     u64 bad = 0;
+    bool has_tiny = false;
     if (layout.used) {
 #pragma unroll 4
         for (i64 row = layout.first_row(); row < n; row += layout.row_step()) {
             const double value = source(row, layout.column);
             low = lesser(low, value);
             high = greater(high, value);
+            has_tiny |= value != 0 && fabs(value) < tiny;
             if (!(fabs(value) < infinity<double>())) bad = greater(bad, ~u64((first + row) * d + layout.column));
         }
     }
     if (bad) atomicMax(found + 2 * d, bad);
+    if (has_tiny) atomicMax(found + 2 * d + 2, u64(1));
     lows[threadIdx.x] = low;
     highs[threadIdx.x] = high;
     __syncthreads();
@@ -115,6 +117,18 @@ __global__ void find_flat_row(const void* values, i64 code, i64 row_stride, i64 
     for (i64 column = 0; column < d; ++column)
         if (source(row, column) != level) return;
     atomicMax(found + 2 * d + 1, ~u64(first + row));
+}
+
+// A thread a row, whose size is its greatest offset from `origin`. `least` gets the least size above 0, inverted.
+__global__ void __launch_bounds__(ROW_THREADS)
+find_smallest_row(const void* values, i64 code, i64 row_stride, i64 column_stride, i64 n, i64 d,
+                  const double* __restrict__ origin, u64* least) {
+    const Source source{static_cast<const char*>(values), code, row_stride, column_stride};
+    const i64 row = lesser(global_thread(), n - 1);
+    double size = 0;
+    for (i64 column = 0; column < d; ++column) size = greater(size, fabs(source(row, column) - origin[column]));
+    size = block_reduce(size > 0 ? size : infinity<double>(), Least());
+    if (threadIdx.x == 0) atomicMax(least, ~ordered(size));
 }
 
 // out = (x - origin) * scale, for the rows in `picks` or for all.

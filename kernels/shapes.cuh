@@ -1,23 +1,23 @@
-// How a block of TILE_THREADS threads meets the centres. backends/cuda/shapes.py chooses, and mirrors the sizes.
+// How a block of TILE_THREADS threads meets the centres. backends/cuda/shapes.py chooses.
 // SHAPE is the width of a Point for few features, or one of the two tiles.
 #pragma once
 #include "tiles.cuh"
 
-enum {
-    WIDE_TILE,    // 64 centres at a time
-    NARROW_TILE,  // 16 centres at a time, so that few centres leave no arithmetic idle
-};
+// A thread has four columns, and as many rows as make up the tile.
+template <typename T, int ROWS, int COLUMNS>
+using SizedTile = Tile<T, ROWS * COLUMNS / 4 / TILE_THREADS, COLUMNS / 4>;
 
 template <typename T, int SHAPE>
-using TileOf = Tile<T, SHAPE == WIDE_TILE && sizeof(T) == 4 ? 8 : 4, SHAPE == WIDE_TILE ? 16 : 4>;
+using TileOf = SizedTile<T, SHAPE == WIDE_TILE ? WIDE_TILE_BYTES / sizeof(T) : NARROW_TILE_ROWS,
+                         SHAPE == WIDE_TILE ? WIDE_TILE_COLUMNS : NARROW_TILE_COLUMNS>;
 
 // Few features: each thread keeps P rows in registers, and the centres are broadcast from shared memory.
-template <typename T, int D, int HELD_BYTES = 128>
+template <typename T, int D, int HELD_BYTES = POINT_HELD_BYTES>
 struct PointRows {
     static constexpr int BYTES = sizeof(Point<T, D>);
-    static constexpr int P = 4 * BYTES <= HELD_BYTES ? 4 : 2 * BYTES <= HELD_BYTES ? 2 : 1;
+    static constexpr int P = POINT_ROWS * BYTES <= HELD_BYTES ? POINT_ROWS : BYTES <= HELD_BYTES ? HELD_BYTES / BYTES : 1;
     static constexpr int ROWS = P * TILE_THREADS;
-    static constexpr int CHUNK = 8192 / BYTES;
+    static constexpr int CHUNK = POINT_STAGING_BYTES / BYTES;
 
     struct Staging {
         Point<T, D> centers[CHUNK];
@@ -67,7 +67,7 @@ __device__ __forceinline__ double* own_partial(double* partials, i64 first_range
     return partials + (blockIdx.y * n_ranges + first_range + blockIdx.x) * width;
 }
 
-// The values of backends.runs.Status.
+// The values of backends.steps.runs.Status.
 enum Status { RUNNING, CONVERGED, OUT_OF_STEPS, STALLED };
 
 __device__ __forceinline__ bool is_frozen(const i64* status) { return status && status[blockIdx.y] != RUNNING; }

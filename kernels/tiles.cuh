@@ -51,9 +51,7 @@ __device__ __forceinline__ T distance(const Point<T, D>& a, const Point<T, D>& b
     return sum;
 }
 
-constexpr int TILE_THREADS = 256;
 constexpr int TILE_LANES = 16;  // the threads that share some left rows: half a warp
-constexpr int TILE_DEPTH = 16;  // features staged at a time
 
 // Distances from ROWS left rows to COLUMNS right rows, for any d, by a block of TILE_THREADS threads.
 // Thread t holds at[i][j] for left row `row(i)` and right row `column(j)` of the tile. Reduce along a

@@ -1,4 +1,4 @@
-// Adding up the ranges' partial sums, and the update-and-stop rule of backends/runs.py.
+// Adding up the ranges' partial sums, and the update-and-stop rule of backends/steps/runs.py.
 #include "shapes.cuh"
 
 // The block sums WARP columns of (n_ranges, width) partial sums: a warp a slice of the ranges, then the slices.

@@ -1,5 +1,8 @@
 """Data and comparisons that many tests use."""
 
+import os
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -27,3 +30,11 @@ def assert_passes_estimator_checks(estimator):
         warnings.simplefilter("ignore")
         results = check_estimator(estimator, expected_failed_checks=allowed)
     assert sum(result["status"] == "passed" for result in results) > 30
+
+
+def run_python(code, **environment):
+    """Return what some code prints in a new process."""
+    environment = {**os.environ, "GPUCLUST_BACKEND": "", **environment}
+    return subprocess.run(
+        [sys.executable, "-c", code], env=environment, check=True, capture_output=True, text=True
+    ).stdout

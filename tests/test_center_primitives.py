@@ -1,14 +1,17 @@
-"""Each back end's centre primitives against plain float64 formulas."""
+"""Each back end's centre steps against plain float64 formulas."""
 
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from gpuclust.algorithms.lloyd import lloyd
-from gpuclust.backends.numba.labelling import search
-from gpuclust.backends.numba.screen import MOST_FEATURES, RoundedRows
-from gpuclust.backends.numpy.rows import read_only
-from gpuclust.backends.runs import Stopping
+from gpuclust.algorithms.kmeans.lloyd import lloyd
+from gpuclust.backends.dense import read_only
+from gpuclust.backends.numba.integer_screen import MOST_FEATURES, RoundedRows
+from gpuclust.backends.numba.labelling import Labeller, search
+from gpuclust.backends.steps.centers import assign, center_sums, farthest_rows, label_rows, swap_costs
+from gpuclust.backends.steps.fuzzy import fuzzy_memberships, fuzzy_sums
+from gpuclust.backends.steps.runs import Stopping, start_lloyd
+from gpuclust.backends.steps.seeding import draw_rows, seed_plus_plus
 from gpuclust.inputs.opening import open_data
 from tests.helpers import assert_close, blobs
 
@@ -37,21 +40,21 @@ def case(request, backend):
 def test_assignment_and_sums(case):
     data, X, w, centers, squares, rtol = case
     k, labels, ordered = len(centers), squares.argmin(axis=1), np.sort(squares, axis=1)
-    found, costs = data.assign(centers)
+    found, costs = data.run(assign, centers)
     assert np.array_equal(found, labels)
-    assert np.array_equal(data.labels(centers), labels)
+    assert np.array_equal(data.run(label_rows, centers), labels)
     assert_close(costs.cost, np.bincount(labels, w * ordered[:, 0], k), rtol)
     batch = np.stack([centers[::-1], centers])
-    sums = data.center_sums(batch)
+    sums = data.run(center_sums, batch)
     assert_close(sums.weight[1], np.bincount(labels, w, k))
     assert_close(sums.total[0, ::-1], (np.eye(k)[labels].T * w) @ X, 1e-12, 1e-10)
     if k > 1:
         assert_close(
-            data.swap_costs(batch).removal[1],
+            data.run(swap_costs, batch).removal[1],
             np.bincount(labels, w * (ordered[:, 1] - ordered[:, 0]), k),
             50 * rtol,
         )
-    assert np.array_equal(data.farthest(centers, 3).index, np.argsort(-ordered[:, 0] * (w > 0))[:3])
+    assert np.array_equal(data.run(farthest_rows, centers, 3).index, np.argsort(-ordered[:, 0] * (w > 0))[:3])
 
 
 @pytest.mark.parametrize("m", [2.0, 1.3])
@@ -59,8 +62,8 @@ def test_fuzzy_step(case, m):
     data, X, w, centers, squares, rtol = case
     u = np.maximum(squares, 1e-60) ** (-1 / (m - 1))
     u /= u.sum(axis=1, keepdims=True)
-    assert_close(data.memberships(centers, m), u, 4 * rtol, 1e-30)
-    sums, pull = data.fuzzy_sums(centers[None], m), u**m * w[:, None]
+    assert_close(data.run(fuzzy_memberships, centers, m), u, 4 * rtol, 1e-30)
+    sums, pull = data.run(fuzzy_sums, centers[None], m), u**m * w[:, None]
     assert_close(sums.weight[0], pull.sum(axis=0), 4 * rtol)
     assert_close(
         sums.total[0] / sums.weight[0, :, None], pull.T @ X / pull.sum(axis=0)[:, None], atol=20 * rtol
@@ -71,7 +74,7 @@ def test_fuzzy_step(case, m):
 def test_plus_plus_follows_its_definition(case):
     data, X, w, _, _, _ = case
     draws = np.random.default_rng(2).random((2, 6, 3))
-    for found, steps in zip(data.seed_plus_plus(draws), draws, strict=True):
+    for found, steps in zip(data.run(seed_plus_plus, draws), draws, strict=True):
         costs, expected = w, []
         for step, uniforms in enumerate(steps):
             trials = np.searchsorted(
@@ -87,10 +90,10 @@ def test_plus_plus_follows_its_definition(case):
 def test_importance_sample_is_unbiased_and_keeps_far_rows(backend):
     X = np.random.default_rng(0).standard_normal((4000, 2))
     X[1234] = 1000
-    drawn = open_data(X, backend=backend).draw_rows(np.zeros((1, 2)), 1e-3, np.array([0.2]), 7)
+    drawn = open_data(X, backend=backend).run(draw_rows, np.zeros((1, 2)), 1e-3, np.array([0.2]), 7)
     assert drawn.weight[drawn.index == 1234].tolist() == [1.0]
     assert_close(drawn.weight.sum(), 4000, 0.1)
-    reference = open_data(X, backend="numpy").draw_rows(np.zeros((1, 2)), 1e-3, np.array([0.2]), 7)
+    reference = open_data(X, backend="numpy").run(draw_rows, np.zeros((1, 2)), 1e-3, np.array([0.2]), 7)
     assert np.array_equal(drawn.index, reference.index)
 
 
@@ -102,18 +105,18 @@ def test_distance_bounds_change_no_label(n, d, k, grid, dtype):
     X, _ = blobs(n, d, 12, spread=2, dtype=dtype)
     X = np.round(X / 3) if grid else X  # a grid is full of exact ties
     data, start = open_data(X, backend="numba"), np.unique(X, axis=0)[::3][:k].copy()
-    run = data.start_lloyd(start[None], Stopping(12, 0.0))
+    run = data.run(start_lloyd, start[None], Stopping(12, 0.0))
     assert run.clusters[0].bounds
     centers = start
     for _ in range(8):
-        sums = run.step(centers[None], np.array([0]))
-        assert np.array_equal(run.clusters[0].labels, data.labels(centers))
-        assert_close(sums.total, data.center_sums(centers[None]).total, 1e-11, 1e-9)
+        sums = run.accumulate(centers[None], np.array([0]))
+        assert np.array_equal(run.clusters[0].labels, data.run(label_rows, centers))
+        assert_close(sums.total, data.run(center_sums, centers[None]).total, 1e-11, 1e-9)
         centers = (sums.total[0] / np.maximum(sums.weight[0], 1)[:, None]).astype(dtype)
         centers = np.round(centers) if grid else centers
     order = np.random.default_rng(0).permutation(k)
-    labels, costs = data.assign_after(run, 0, centers[order], order)
-    expected, expected_costs = data.assign(centers[order])
+    labels, costs = run.finish(0, centers[order], order)
+    expected, expected_costs = data.run(assign, centers[order])
     assert np.array_equal(labels, expected)
     assert_close(costs.cost, expected_costs.cost, 1e-5)
 
@@ -148,5 +151,5 @@ def test_the_integer_screen_changes_no_label(shape, d, dtype):
     assert np.array_equal(labels[trusted], expected[trusted])
     assert shape != "uniform" or len(close) < len(X) / 5
     data = open_data(X, backend="numba")
-    data.keep_rounded(len(centers))
-    assert np.array_equal(data.labels(data.space.centers_to_working(centers)), expected)
+    data.kept(Labeller).keep_rounded(data, len(centers))
+    assert np.array_equal(data.run(label_rows, data.space.centers_to_working(centers)), expected)

@@ -10,7 +10,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, metrics, plot
-from gpuclust.backends.runs import Run
+from gpuclust.backends.dask import source
+from gpuclust.backends.steps.runs import HostRun
 from gpuclust.plot import _clustering
 from tests.helpers import assert_close, blobs
 from tests.test_plot import assert_draws_rows_held_by, legend_texts, points
@@ -129,7 +130,7 @@ def test_a_cluster_gives_the_same_fit_even_if_a_worker_is_killed(monkeypatch):
         fuzzy = FuzzyCMeans(5, m=2, **options)
         assert_close(fuzzy.fit(rows).cluster_centers_, fuzzy.fit(X).cluster_centers_, 1e-10)
 
-        advance, killed = Run.advance, []
+        advance, killed = HostRun.advance, []
 
         def advance_and_kill(run):
             if run.n_iter[0] == 2 and not killed:
@@ -138,7 +139,7 @@ def test_a_cluster_gives_the_same_fit_even_if_a_worker_is_killed(monkeypatch):
                 os.kill(killed[0], signal.SIGKILL)
             advance(run)
 
-        monkeypatch.setattr(Run, "advance", advance_and_kill)
+        monkeypatch.setattr(HostRun, "advance", advance_and_kill)
         shaken = KMeans(5, **options).fit(rows)
         assert killed
         assert np.array_equal(shaken.cluster_centers_, calm.cluster_centers_)
@@ -159,3 +160,23 @@ def test_a_long_dask_array_is_not_gathered(monkeypatch):
     assert len(points(ax.collections[0])) == 100
     assert "0 misassigned" in legend_texts(ax)
     assert ax.texts[0].get_text() == "100 of 1,000 rows drawn; counts are of 100"
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        KMeans(3, n_init=1),
+        KMeans(3, n_init=1, init="ward", max_samples=2000),
+        FuzzyCMeans(3, keep_memberships=False),
+        BestK(KMeans(refine=False), k_range=[2, 3, 4]),
+        BestK(k_range=[2, 3, 4], index="dunn"),
+    ],
+    ids=str,
+)
+def test_the_client_gathers_a_bounded_number_of_bytes(monkeypatch, model):
+    (rows, y), taken, take = blobs(2400, 50, 3), [], source.DaskSource.take
+    monkeypatch.setattr(source, "GATHERED_BYTES", rows.nbytes // 8)
+    monkeypatch.setattr(source.DaskSource, "take", lambda data, at: taken.append(len(at)) or take(data, at))
+    labels = model.set_params(random_state=0).fit_predict(da.from_array(rows, chunks=(1300, 50)))
+    assert 0 < max(taken) <= len(rows) // 8
+    assert len(set(zip(labels.compute(), y, strict=True))) == len(set(labels.compute())) == 3

@@ -6,9 +6,9 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from gpuclust import FLAME
-from gpuclust.algorithms import memberships
-from gpuclust.backends import memory
-from gpuclust.backends.numpy import flow
+from gpuclust.algorithms.flame import memberships
+from gpuclust.backends.steps import memberships as solver
+from gpuclust.host import memory
 from tests.helpers import assert_close, blobs
 
 
@@ -92,8 +92,8 @@ def test_a_long_chain_between_two_peaks(backend, size):
 
 @pytest.mark.parametrize("krylov_steps", [2000, 8])
 def test_krylov_solver_and_its_fallback(monkeypatch, krylov_steps):
-    monkeypatch.setattr(flow, "_FACTOR_WORK", 0)
-    monkeypatch.setattr(flow, "_KRYLOV_STEPS", krylov_steps)
+    monkeypatch.setattr(solver, "_FACTOR_WORK", 0)
+    monkeypatch.setattr(solver, "_KRYLOV_STEPS", krylov_steps)
     assert_solves(blobs(900, 2, 4, spread=3)[0], backend="numpy")
 
 

@@ -15,6 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
 
 from gpuclust import FLAME
+from gpuclust.backends.steps.neighbors import fingerprints
 from tests.emulator import to_device, to_host
 from tests.helpers import assert_close, assert_passes_estimator_checks, blobs
 
@@ -147,7 +148,7 @@ def test_signed_zeros_and_colliding_hashes(monkeypatch):
     X = np.array([[0.0, 1], [-0.0, 1], [5, 5], [5, 5], [5, 6], [9, 0]])
     expected = FLAME(None, n_neighbors=2).fit(X)
     assert expected.density_[0] == expected.density_[1] < np.inf
-    monkeypatch.setattr("gpuclust.backends.numpy.graph.NumpyGraph.fingerprints", lambda _: np.zeros(6, "u8"))
+    monkeypatch.setitem(fingerprints.versions, "numpy", lambda block, out: out.fill(0))
     assert_close(FLAME(None, n_neighbors=2).fit(X).density_, expected.density_)
 
 

@@ -169,3 +169,19 @@ def test_small_far_groups_get_their_centres(kind, d, sizes, far, seed):
     assert_close(
         np.sort(np.bincount(kind(len(sizes), random_state=seed).fit_predict(X))), sorted(sizes), 0.05
     )
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1e-25, 1e-36])
+@pytest.mark.parametrize("ordinary", [1, 150])
+def test_tiny_float32_rows_beside_ordinary_ones(backend, unit, ordinary):
+    tiny, y = blobs(90, 3, 3, spread=0.3)
+    X = np.vstack([tiny * unit, np.ones((ordinary, 3))]).astype(np.float32)
+    model = KMeans(4, init=X[[*np.unique(y, return_index=True)[1], 90]], tol=0).fit(X)
+    assert model.labels_.tolist() == model.predict(X).tolist() == [*y, *[3] * ordinary]
+    assert model.predict(X[:90]).tolist() == y.tolist()
+    assert_close(metrics.pairwise_distances(X), cdist(X, X), 1e-6)
+
+
+def test_tiny_cells_in_ordinary_rows_keep_float32(backend):
+    X = np.float32([[1, 1e-30], [1e-30, 1], [0, 0], [1e-17, 0]])
+    assert KMeans(2, init=X[:2]).fit(X).cluster_centers_.dtype == np.float32

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
 
 from gpuclust import KMeans, metrics
-from gpuclust.backends.switch import data_class
+from gpuclust.backends.steps.runs import starts_per_batch
 from tests.helpers import assert_close, assert_passes_estimator_checks, blobs
 
 
@@ -101,7 +101,7 @@ def test_batching_changes_no_result(backend, monkeypatch):
     X, _ = blobs(200, 2, 9, spread=2)
     model = KMeans(7, n_init=5, refine=False, random_state=3)
     together = model.fit(X).cluster_centers_
-    monkeypatch.setattr(data_class(backend), "batch_size", lambda self, k: 2)
+    monkeypatch.setitem(starts_per_batch.versions, backend, lambda data, k: 2)
     assert np.array_equal(model.fit(X).cluster_centers_, together)
 
 

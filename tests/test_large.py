@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from gpuclust import FuzzyCMeans, KMeans, available_backends, metrics
+from gpuclust.backends.steps.seeding import seed_plus_plus
 from gpuclust.inputs.opening import open_data
 from tests.helpers import assert_close
 
@@ -28,7 +29,7 @@ def test_sums_counts_and_draws_of_tens_of_millions_of_float32_rows(name):
     assert_close(model.cluster_centers_[0, 0], mean, 1e-7)
     assert_close(model.inertia_, n * variance, 1e-6)
     assert_close(FuzzyCMeans(1, init=X[:1], backend=name).fit(X).objective_, n * variance, 1e-6)
-    first = open_data(X, backend=name).seed_plus_plus(np.array([[[(n - 2.5) / n]]]))
+    first = open_data(X, backend=name).run(seed_plus_plus, np.array([[[(n - 2.5) / n]]]))
     assert first.tolist() == [[n - 3]]
 
 

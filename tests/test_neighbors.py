@@ -70,7 +70,7 @@ def test_units(backend, d, unit):
 
 @pytest.mark.parametrize("n_queries", [1, 150])
 def test_many_rows_are_searched_range_by_range(backend, monkeypatch, n_queries):
-    monkeypatch.setattr("gpuclust.backends.numpy.graph._STREAMED_VALUES", 9000)
+    monkeypatch.setattr("gpuclust.backends.steps.neighbors._STREAMED_VALUES", 9000)
     X = blobs(1500, 30, 4, dtype=np.float16)[0]
     assert_exact(X, 3, X[:n_queries] + 1, metric="cosine", atol=1e-7)
 

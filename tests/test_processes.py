@@ -1,8 +1,6 @@
 """Threads, forks, interrupts, imports and memory."""
 
 import multiprocessing
-import os
-import platform
 import subprocess
 import sys
 import threading
@@ -13,10 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from gpuclust import FuzzyCMeans, KMeans
-from gpuclust.backends import threads
-from tests.helpers import blobs
+from gpuclust.backends.dense import DenseSource
+from gpuclust.host import threads
+from tests.helpers import blobs, run_python
 
 cpu = pytest.mark.parametrize("name", ["numpy", "numba"])
 both = pytest.mark.parametrize("kind", [KMeans, FuzzyCMeans])
@@ -26,13 +26,6 @@ def fingerprint(kind=KMeans, name="numba", n=40_000):
     X, _ = blobs(n, 20, 9, spread=6, dtype=np.float32)
     model = kind(12, max_iter=8, random_state=0, backend=name).fit(X)
     return model.cluster_centers_.tobytes(), model.labels_.tobytes(), model.objective_
-
-
-def run_python(code, **environment):
-    environment = {**os.environ, "GPUCLUST_BACKEND": "", **environment}
-    return subprocess.run(
-        [sys.executable, "-c", code], env=environment, check=True, capture_output=True, text=True
-    ).stdout
 
 
 @cpu
@@ -57,7 +50,20 @@ def test_omp_num_threads_lowers_the_thread_count(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert threads.thread_count() == 1
     monkeypatch.setenv("OMP_NUM_THREADS", "9999")
-    assert threads.thread_count() == joblib.cpu_count()
+    with threadpool_limits(joblib.cpu_count()):
+        assert threads.thread_count() == joblib.cpu_count()
+
+
+@cpu
+@pytest.mark.parametrize("api", [None, "blas", "openmp"])
+def test_a_threadpoolctl_limit_keeps_a_fit_on_one_thread(monkeypatch, name, api):
+    workers, rows = set(), DenseSource.rows
+    monkeypatch.setattr(DenseSource, "rows", lambda *args: workers.add(threading.get_ident()) or rows(*args))
+    before = threadpool_info()
+    with threadpool_limits(1, user_api=api):
+        fingerprint(name=name)
+    assert workers == {threading.get_ident()}
+    assert all(library in threadpool_info() for library in before)
 
 
 @cpu
@@ -115,35 +121,6 @@ gpuclust.metrics.silhouette_score(X, y)
 print(heavy())
 """
     assert run_python(code).split() == ["[]", "[]"]
-
-
-def test_an_install_with_no_writable_cache_folder_still_compiles():
-    code = """
-from numba.core import caching
-def refuse(self): raise PermissionError
-caching._CacheLocator.ensure_cache_path = refuse
-import gpuclust
-print(gpuclust.metrics.pairwise_distances([[0, 0]], [[3, 4]], backend="numba"))
-"""
-    assert run_python(code).strip() == "[[5.]]"
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
-@pytest.mark.parametrize(("cpu_name", "features"), [("haswell", "+avx,+avx2,+fma"), ("generic", "")])
-def test_processors_with_narrower_vectors_give_the_same_labels(tmp_path, cpu_name, features):
-    code = """
-import numpy as np, gpuclust
-for dtype, d in (("f8", 45), ("f4", 3)):
-    X = np.random.default_rng(0).random((9001, d)).astype(dtype)
-    fits = [gpuclust.KMeans(70, init=X[:70], max_iter=6, backend=b).fit(X) for b in ("numpy", "numba")]
-    print(np.array_equal(fits[0].labels_, fits[1].labels_))
-"""
-    environment = {
-        "NUMBA_CPU_NAME": cpu_name,
-        "NUMBA_CPU_FEATURES": features,
-        "NUMBA_CACHE_DIR": str(tmp_path),
-    }
-    assert run_python(code, **environment).split() == ["True", "True"]
 
 
 def peak_bytes(call):

@@ -11,9 +11,9 @@ from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import BestK, FuzzyCMeans, KMeans, datasets, metrics
-from gpuclust.algorithms import scoring, search
-from gpuclust.algorithms.partitions import Need
-from gpuclust.backends.switch import data_class
+from gpuclust.algorithms.indices.partitions import Need
+from gpuclust.algorithms.selection import scoring, search
+from gpuclust.backends.source import Source
 from tests.helpers import assert_close, assert_passes_estimator_checks, blobs
 from tests.index_references import fuzzy_indices, hard_indices
 
@@ -154,20 +154,13 @@ def test_only_the_votes_silhouette_is_sampled(monkeypatch, estimator):
 
 
 def test_rows_are_checked_once_and_indices_share_a_pass(backend, monkeypatch):
-    calls = []
-
-    def count(method):
-        original = getattr(data_class(backend), method)
-        monkeypatch.setattr(
-            data_class(backend), method, lambda *args: calls.append(method) or original(*args)
-        )
-
-    X = SQUARES[:60]
-    for method in ("scan", "pair_summary", "label_sums"):
-        count(method)
+    X, calls, run = SQUARES[:60], [], Source.run
+    monkeypatch.setattr(
+        Source, "run", lambda data, step, *args: calls.append(step.__name__) or run(data, step, *args)
+    )
     monkeypatch.setattr("gpuclust.selection.beats_noise", lambda *_: True)
     BestK(k_range=[4, 5, 6], indices=["dunn", "cs", "cop", "sv"], random_state=0).fit(X)
-    assert sorted(calls) == ["label_sums"] * 3 + ["pair_summary"] * 3 + ["scan"]
+    assert [calls.count(step) for step in ("scan", "label_sums", "pair_summary")] == [1, 3, 3]
 
 
 def test_a_fuzzy_search_records_fuzzy_indices(backend, size):

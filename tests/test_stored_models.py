@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 
 import gpuclust
-from gpuclust._estimator import FORMAT_VERSION
-from tests.helpers import assert_close
+from gpuclust._stored import ATTRIBUTES, FORMAT_VERSION, RECORDS
+from tests.helpers import assert_close, blobs
 from tests.stored.write import behaviour
 
 FOLDER = Path(__file__).parent / "stored"
@@ -45,6 +46,28 @@ def test_a_stored_model_behaves_as_it_did(backend, path):
         assert_close(found[name], value, 1e-6, 1e-7)
     again = PublicOnly(io.BytesIO(pickle.dumps(model.fit(X)))).load()
     assert np.array_equal(again.predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_old_and_new_models_hold_what_the_schema_lists(path):
+    def layout(model):
+        state = model.__getstate__()
+        names = state.keys() - model.get_params().keys() - {"_format_version"}
+        return {name: set(state[name]) if name in RECORDS else None for name in names}
+
+    model = pickle.loads(path.read_bytes())
+    refitted = clone(model).fit(np.load(path.with_suffix(".npz"))["X"])
+    assert layout(model) == layout(refitted)
+    assert set(layout(model)) == set(ATTRIBUTES[type(model).__name__].split())
+
+
+def test_a_fuzzy_model_with_large_centres_stores_only_the_ends_of_their_path():
+    X = blobs(200, 300, 20)[0]
+    start = gpuclust.KMeans(20, random_state=0).fit(X).cluster_centers_
+    model = gpuclust.FuzzyCMeans(20, m=1.05, init=start, max_iter=30, tol=0).fit(X)
+    assert_close(model.center_history_, [start, model.cluster_centers_])
+    assert len(model.objective_history_) == 30
+    assert len(pickle.dumps(model)) < 6 * model.cluster_centers_.nbytes
 
 
 def test_a_later_format_is_refused():

@@ -1,4 +1,4 @@
-"""The host results of the indices' primitives. Threads, streamed blocks and Dask chunks use `merge`."""
+"""The host results of the indices' steps. Threads, streamed blocks and Dask chunks use `merge`."""
 
 from dataclasses import dataclass
 

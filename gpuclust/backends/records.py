@@ -1,4 +1,4 @@
-"""The small host results of primitives. Threads, streamed blocks and Dask chunks combine through `merge`."""
+"""The small host results of steps. Threads, streamed blocks and Dask chunks combine through `merge`."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -25,6 +25,8 @@ class Extent:
     """Row and column of the first NaN or infinity."""
     flat_row: int | None = None
     """The first row that a row metric cannot normalise: zero for cosine, constant for correlation."""
+    has_tiny: bool = False
+    """Whether some value is not zero, yet smaller in size than `space.TINY`."""
 
     def merge(self, later: "Extent") -> "Extent":
         """Combine with the record of the rows that follow."""
@@ -33,7 +35,19 @@ class Extent:
             np.maximum(self.high, later.high),
             self.bad_cell or later.bad_cell,
             later.flat_row if self.flat_row is None else self.flat_row,
+            self.has_tiny or later.has_tiny,
         )
+
+
+@dataclass
+class Least:
+    """A minimum over the rows."""
+
+    value: float
+
+    def merge(self, later: "Least") -> "Least":
+        """Combine with the record of the rows that follow."""
+        return Least(min(self.value, later.value))
 
 
 @dataclass
@@ -45,6 +59,11 @@ class CenterSums(Additive):
     total: np.ndarray
     """(starts, k, d): Σ w x."""
 
+    @staticmethod
+    def of(table: np.ndarray) -> "CenterSums":
+        """Split (starts, k, d + 1) sums whose last column is the weight."""
+        return CenterSums(table[..., -1], table[..., :-1])
+
 
 @dataclass
 class FuzzySums(CenterSums):
@@ -52,6 +71,11 @@ class FuzzySums(CenterSums):
 
     objective: np.ndarray
     """(starts,): J for the given centres and their best memberships."""
+
+    @staticmethod
+    def of_offsets(table: np.ndarray, batch: np.ndarray, objective: np.ndarray) -> "FuzzySums":
+        """Split (starts, k, d + 1) sums of the rows' offsets from the centres, and last of their weights."""
+        return FuzzySums(table[..., -1], table[..., :-1] + table[..., -1:] * batch, objective)
 
 
 @dataclass

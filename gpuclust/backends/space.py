@@ -1,4 +1,4 @@
-"""The map from users' values to the working values that primitives compute on."""
+"""The map from users' values to the working values that steps compute on."""
 
 import math
 from dataclasses import dataclass, field
@@ -9,6 +9,9 @@ import numpy as np
 
 ROW_METRICS = ("cosine", "correlation")
 """Metrics that are Euclidean once each row is normalised."""
+
+TINY = 2.0**-39
+"""Two float32 rows that are smaller than this can differ by an amount whose square underflows."""
 
 # Magnitudes between these powers of two square and sum without leaving the dtype's range.
 _SAFE_EXPONENTS = {4: (-8, 48), 8: (-100, 100)}
@@ -50,9 +53,15 @@ class Space:
 
     @classmethod
     def covering(
-        cls, low: np.ndarray, high: np.ndarray, dtype: np.dtype, metric: str, weight_unit: float = 1.0
+        cls,
+        low: np.ndarray,
+        high: np.ndarray,
+        dtype: np.dtype,
+        metric: str,
+        weight_unit: float = 1.0,
+        stretch: bool = False,
     ) -> "Space":
-        """Return the space for data whose columns span `low` to `high`."""
+        """Return the space for columns that span `low` to `high`. `stretch` makes room for tiny rows."""
         if metric in ROW_METRICS:
             return cls(dtype, len(low), metric, weight_unit=weight_unit)
         half_width = (high / 2 - low / 2).max()
@@ -68,7 +77,7 @@ class Space:
         least, most = _SAFE_EXPONENTS[dtype.itemsize]
         # Squared distances are scaled back by the square, which has to fit in a float64.
         target = 0 if metric == "sqeuclidean" and dtype == np.float64 else _TARGET_EXPONENT
-        scale = 1.0 if least <= exponent <= most else 2.0 ** min(target - exponent, 1000)
+        scale = 1.0 if least <= exponent <= most and not stretch else 2.0 ** min(target - exponent, 1000)
         return cls(dtype, len(low), metric, scale, origin, weight_unit)
 
     @property

@@ -8,8 +8,9 @@ from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 
-from gpuclust.backends.protocol import Data
-from gpuclust.backends.threads import unbroken
+from gpuclust.backends.source import Executor
+from gpuclust.backends.threaded import ThreadExecutor
+from gpuclust.host.threads import run_uninterrupted
 
 BACKENDS = ("auto", "cpu", "cuda", "numba", "numpy")
 GPU_ROWS = 10_000
@@ -51,11 +52,12 @@ def available_backends() -> list[str]:
     Returns
     -------
     list of str
-        ``"cuda"`` if a GPU is usable, then ``"numba"`` and ``"numpy"``.
+        ``"cuda"`` if a GPU is usable, ``"numba"`` if Numba can compile, and ``"numpy"``.
     """
     from gpuclust.backends.cuda import device
 
-    return ["numba", "numpy"] if device.unusable_reason() else ["cuda", "numba", "numpy"]
+    usable = {"cuda": not device.unusable_reason(), "numba": _numba_works(), "numpy": True}
+    return [name for name in usable if usable[name]]
 
 
 def requested_backend(name: str) -> str:
@@ -87,11 +89,10 @@ def choose_backend(name: str, n_rows: int, work: float, on_device: bool, fitted:
                 raise RuntimeError(f'backend="cuda" cannot run: {reason}')
             if device.gpu_present():
                 _warn_once(reason)
-    if name in ("numba", "numpy"):
-        return name
-    if fitted in ("numba", "numpy"):
-        return fitted
-    return "numba" if n_rows >= COMPILED_ROWS or work >= COMPILED_WORK else "numpy"
+    if name not in ("numba", "numpy"):
+        large = n_rows >= COMPILED_ROWS or work >= COMPILED_WORK
+        name = fitted if fitted in ("numba", "numpy") else "numba" if large else "numpy"
+    return "numba" if name == "numba" and _numba_works() else "numpy"
 
 
 @cache
@@ -100,7 +101,18 @@ def _warn_once(reason: str) -> None:
 
 
 @cache
-def data_class(backend: str) -> type[Data]:
-    """Import a back end and return its class."""
-    module = unbroken(import_module, f"gpuclust.backends.{backend}.data")
-    return getattr(module, f"{backend.capitalize()}Data")
+def _numba_works() -> bool:
+    try:
+        return run_uninterrupted(import_module, "gpuclust.backends.numba.executor").compiles()
+    except Exception as error:  # Numba and LLVM raise many kinds
+        message = f"gpuclust is using NumPy, as Numba cannot compile its loops: {error}"
+        warnings.warn(message, UserWarning, stacklevel=6)
+        return False
+
+
+@cache
+def executor_of(backend: str) -> Executor:
+    """Import a back end, and return its executor."""
+    if backend == "numpy":
+        return ThreadExecutor("numpy")
+    return run_uninterrupted(import_module, f"gpuclust.backends.{backend}.executor").EXECUTOR

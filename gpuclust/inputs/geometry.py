@@ -6,10 +6,11 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from gpuclust.backends.arrays import to_host
-from gpuclust.backends.numpy.graph import least_in_columns, least_of_lists
-from gpuclust.backends.protocol import Data
+from gpuclust.backends.source import Source
 from gpuclust.backends.space import ROW_METRICS
-from gpuclust.backends.threads import for_each, split_rows
+from gpuclust.backends.steps.neighbors import find_neighbors, fingerprints
+from gpuclust.host.least import least_in_columns, least_of_lists
+from gpuclust.host.threads import for_each, split_rows
 from gpuclust.inputs.tables import Table, read_table
 
 Found = tuple[np.ndarray, np.ndarray]
@@ -19,7 +20,7 @@ Found = tuple[np.ndarray, np.ndarray]
 class RowGeometry:
     """Distances between rows. `unit` turns them into the user's, and `power` into lengths."""
 
-    def __init__(self, data: Data) -> None:
+    def __init__(self, data: Source) -> None:
         self.data, self.n_rows, self.unit = data, data.n_rows, data.space.distance_unit
         normalised = data.space.metric in ROW_METRICS
         self.power = 0.5 if normalised else 1.0
@@ -28,7 +29,7 @@ class RowGeometry:
 
     def first_copies(self) -> np.ndarray:
         """Return for each row the first with the same working values."""
-        prints, first_copy = self.data.fingerprints(), np.arange(self.n_rows)
+        prints, first_copy = self.data.run(fingerprints), np.arange(self.n_rows)
         ordered = np.sort(prints)
         if (ordered[1:] != ordered[:-1]).all():
             return first_copy
@@ -46,11 +47,11 @@ class RowGeometry:
         """Return the nearest neighbours of `rows` among themselves."""
         return self.search_for(None, rows, count)
 
-    def search_for(self, queries: Data | None, rows: np.ndarray, count: int) -> Found:
+    def search_for(self, queries: Source | None, rows: np.ndarray, count: int) -> Found:
         """Return the nearest neighbours of `queries` among `rows`."""
         among = self.data if len(rows) == self.n_rows else self.data.subset(rows)
-        distances, neighbors = among.neighbors(count, queries)
-        return to_host(distances), to_host(neighbors)
+        distances, indices = among.run(find_neighbors, count, queries)
+        return to_host(distances), to_host(indices)
 
 
 class GivenGeometry:

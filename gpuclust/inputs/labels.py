@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from gpuclust.algorithms.partitions import Labelling, Memberships
+from gpuclust.algorithms.indices.partitions import Labelling, Memberships
 from gpuclust.backends.arrays import is_from, place_of, to_host
-from gpuclust.backends.memory import require_host_memory
-from gpuclust.backends.protocol import Data
+from gpuclust.backends.source import Source
+from gpuclust.host.memory import require_host_memory
 from gpuclust.inputs.opening import open_data
 from gpuclust.inputs.tables import read_table
 
@@ -20,23 +20,28 @@ _FEW_DEVICE_CODES = 1 << 13
 """The same on a GPU, where unused codes cost less than a trip through the host."""
 
 
-def read_labels(labels: Any, data: Data, ignore_label: Any = None) -> Labelling:
+def read_labels(labels: Any, data: Source, ignore_label: Any = None) -> Labelling:
     """Return any hashable labels, one for each row of `data`, as int32 codes."""
     if place_of(labels) == place_of(data.values) == "dask" and labels.dtype.kind in "iu":
         return _partitioned_codes(_one_a_row(labels, data.n_rows), ignore_label)
     if place_of(labels) == "device":
         from gpuclust.backends.cuda import device
+        from gpuclust.backends.cuda.indices import integer_codes
 
         labels = _one_a_row(device.as_device_array(labels), data.n_rows)
         most = max(_FEW_CODES, min(_FEW_DEVICE_CODES, data.n_rows // 8))
-        if labels.dtype.kind in "iu" and (found := data.integer_codes(labels, most)):
+        if (
+            labels.dtype.kind in "iu"
+            and data.executor.name == "cuda"
+            and (found := integer_codes(data, labels, most))
+        ):
             return Labelling(found[1], len(found[0]), _code_of(ignore_label, found[0]))
     values = _one_a_row(_label_array(labels), data.n_rows)
     names, codes = _integer_codes(values) if values.dtype.kind in "biu" else _other_codes(values)
     return Labelling(codes.astype(np.int32, copy=False), len(names), _code_of(ignore_label, names))
 
 
-def read_memberships(memberships: Any, backend: str, data: Data | None = None) -> Memberships:
+def read_memberships(memberships: Any, backend: str, data: Source | None = None) -> Memberships:
     """Return checked memberships: for the rows of `data`, or on their own."""
     if issparse(memberships):
         n_bytes = memberships.shape[0] * memberships.shape[1] * memberships.dtype.itemsize

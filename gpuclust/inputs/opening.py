@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from gpuclust.backends.arrays import place_of, to_host, uploaded_if
-from gpuclust.backends.protocol import Data
 from gpuclust.backends.records import Extent
-from gpuclust.backends.space import Space, working_dtype
-from gpuclust.backends.switch import choose_backend, data_class, requested_backend
+from gpuclust.backends.source import Source
+from gpuclust.backends.space import ROW_METRICS, TINY, Space, working_dtype
+from gpuclust.backends.steps.scan import extent_of, scan, smallest_row
+from gpuclust.backends.switch import choose_backend, executor_of, requested_backend
 from gpuclust.inputs.limits import MAX_CENTER_VALUES
 from gpuclust.inputs.tables import TRANSPOSE_HINT, Table, read_table
 
@@ -30,7 +31,7 @@ def open_data(
     fitted: str | None = None,
     dtype: Any = None,
     all_pairs: str | None = None,
-) -> Data:
+) -> Source:
     """Return `X`, or a `Table`, as checked rows on a back end.
 
     `n_clusters` sizes the work. The working space also covers `centers`, given in the user's units. `fitted`
@@ -40,49 +41,14 @@ def open_data(
     if all_pairs:
         refuse_partitioned(X, all_pairs)
     table = read_table(X)
-    n_rows, n_features = table.values.shape
-    weights, weight_unit = read_weights(sample_weight, n_rows)
-    work = float(n_rows) * n_features * (n_rows if all_pairs else n_clusters)
-    data = _place(table, backend, n_rows, work, table.place == "device", fitted)
-    extent = _scan(data, table, metric)
-    if centers is not None:
-        extent = extent.merge(Extent(centers.min(axis=0), centers.max(axis=0)))
-    working = np.dtype(dtype or working_dtype(table.values.dtype))
-    return data.prepare(_space_of([table], extent, working, metric, weight_unit), weights)
-
-
-def nearest_labels(table: Table, centers: np.ndarray, **options: Any) -> Any:
-    """Return the number of each row's nearest centre. `options` are those of `open_data`."""
-    dtype = working_dtype(table.values.dtype)
-    if (
-        table.place == "host"
-        and options["metric"] == "euclidean"
-        and not options["dtype"]
-        and dtype == centers.dtype
-    ):
-        space = Space.covering(
-            centers.min(axis=0).astype(float), centers.max(axis=0).astype(float), dtype, "euclidean"
-        )
-        data = _place(
-            table,
-            options["backend"],
-            len(table.values),
-            table.values.size * len(centers),
-            False,
-            options["fitted"],
-        )
-        if (
-            space.keeps_values
-            and (labels := data.labels_unscanned(space, space.centers_to_working(centers))) is not None
-        ):
-            return labels
-    data = open_data(table, centers=centers, **options)
-    return deliver(data, data.labels(data.space.centers_to_working(centers)))
+    weights, weight_unit = read_weights(sample_weight, table.values.shape[0])
+    data = place_rows(table, backend, table.values.shape[0] if all_pairs else n_clusters, fitted)
+    return data.prepare(checked_space([(data, table)], metric, centers, dtype, weight_unit), weights)
 
 
 def open_pair(
     X: Any, Y: Any, *, backend: str, metric: str, y_name: str = "Y", fitted: str | None = None
-) -> tuple[Data, Data]:
+) -> tuple[Source, Source]:
     """Return two tables on one back end and in one working space. Neither may be a Dask array."""
     tables = read_table(X), read_table(Y, y_name)
     (n_left, n_features), (n_right, other_features) = (table.values.shape for table in tables)
@@ -90,15 +56,15 @@ def open_pair(
         raise ValueError(f"X has {n_features} features, but {y_name} has {other_features}.")
     tables[1].check_column_order(tables[0].columns, "X")
     on_device = any(table.place == "device" for table in tables)
-    work = float(n_left) * n_right * n_features
-    left, right = (_place(table, backend, max(n_left, n_right), work, on_device, fitted) for table in tables)
-    extent = _scan(left, tables[0], metric).merge(_scan(right, tables[1], metric))
-    dtype = np.result_type(*(working_dtype(table.values.dtype) for table in tables))
-    space = _space_of(tables, extent, dtype, metric)
+    name = choose_backend(
+        backend, max(n_left, n_right), float(n_left) * n_right * n_features, on_device, fitted
+    )
+    left, right = (_open_on(name, table) for table in tables)
+    space = checked_space([(left, tables[0]), (right, tables[1])], metric)
     return left.prepare(space), right.prepare(space)
 
 
-def deliver(data: Data, per_row: Any) -> Any:
+def deliver(data: Source, per_row: Any) -> Any:
     """Return a per-row result where the user's rows live, even if a CPU back end made it."""
     return uploaded_if(data.came_from_device, per_row)
 
@@ -151,41 +117,58 @@ def read_weights(sample_weight: Any, n_rows: int) -> tuple[np.ndarray | None, fl
     return weights / unit, unit
 
 
-def _place(table: Table, backend: str, n_rows: int, work: float, on_device: bool, fitted: str | None) -> Data:
+def place_rows(table: Table, backend: str, n_clusters: int, fitted: str | None) -> Source:
+    """Return the source of a table on the back end that suits it, without reading a value."""
     if table.place == "dask":
-        from gpuclust.backends.dask.data import DaskData
+        from gpuclust.backends.dask.executor import DaskExecutor
 
-        return DaskData(table.values, requested_backend(backend))
-    name = choose_backend(backend, n_rows, work, on_device, fitted)
-    download = table.place == "device" and name != "cuda"
-    data = data_class(name)(to_host(table.values) if download else table.values, may_copy=table.may_copy)
+        return DaskExecutor(requested_backend(backend)).open(table.values)
+    n_rows, work = table.values.shape[0], float(table.values.size) * n_clusters
+    return _open_on(choose_backend(backend, n_rows, work, table.place == "device", fitted), table)
+
+
+def _open_on(backend: str, table: Table) -> Source:
+    download = table.place == "device" and backend != "cuda"
+    data = executor_of(backend).open(to_host(table.values) if download else table.values, 0, table.may_copy)
     data.came_from_device = table.place == "device"
     return data
 
 
-def _space_of(
-    tables: Sequence[Table], extent: Extent, dtype: np.dtype, metric: str, weight_unit: float = 1.0
+def checked_space(
+    opened: Sequence[tuple[Source, Table]],
+    metric: str,
+    centers: np.ndarray | None = None,
+    dtype: Any = None,
+    weight_unit: float = 1.0,
 ) -> Space:
-    """Return a space in which huge values, such as a fill value, leave other rows their distances."""
-    space = Space.covering(extent.low, extent.high, dtype, metric, weight_unit)
-    for table in tables if space.scale < 1 else ():
-        step = 1 + max(table.values.shape[0] >> 12, table.values.size >> 20)
-        rows = replace(space, dtype=np.dtype(float)).centers_to_working(to_host(table.values[::step]))
-        sizes = np.abs(rows).max(axis=1)
-        least = sizes[sizes > 0].min(initial=np.inf)
-        if least < _LEAST_ROW[dtype.itemsize]:
-            if dtype == np.float32:
-                return Space.covering(extent.low, extent.high, np.dtype(float), metric, weight_unit)
-            raise ValueError(
-                f"Values as large as {max(-extent.low.min(), extent.high.max()):.3g} leave no precision for "
-                f"the distances between rows of {table.name} as small as {space.length(least):.3g}. "
-                "If the large ones stand for missing data, drop their rows."
-            )
-    return space
+    """Raise for any fault in the tables' values, and return a space in which no distance is lost."""
+    extents = [_scan(data, table, metric) for data, table in opened]
+    extent = reduce(Extent.merge, extents + ([] if centers is None else [extent_of["numpy"](centers)]))
+    dtype = np.dtype(dtype or np.result_type(*(working_dtype(table.values.dtype) for _, table in opened)))
+    covering = partial(Space.covering, extent.low, extent.high, metric=metric, weight_unit=weight_unit)
+    space = covering(dtype)
+    if metric in ROW_METRICS or not (space.scale < 1 or (extent.has_tiny and dtype == np.float32)):
+        return space
+    # Huge values, such as a raster's fill value, or tiny ones: do the smallest rows keep their distances?
+    origin = np.zeros(space.n_features) if space.origin is None else space.origin
+    sources = [data for data, _ in opened] + ([] if centers is None else [executor_of("numpy").open(centers)])
+    least = min(data.run(smallest_row, origin).value for data in sources)
+    if space.scale == 1 and least >= TINY:
+        return space
+    space = covering(dtype, stretch=True)
+    if least * space.scale >= _LEAST_ROW[dtype.itemsize]:
+        return space
+    if dtype == np.float32:
+        return covering(np.dtype(float))
+    raise ValueError(
+        f"Values as large as {max(-extent.low.min(), extent.high.max()):.3g} leave no precision for the "
+        f"distances between rows as small as {least:.3g}. "
+        "If the large ones stand for missing data, drop their rows."
+    )
 
 
-def _scan(data: Data, table: Table, metric: str) -> Extent:
-    extent = data.scan(metric)
+def _scan(data: Source, table: Table, metric: str) -> Extent:
+    extent = data.run(scan, metric)
     if extent.bad_cell:
         row, column = extent.bad_cell
         value = float(to_host(table.values[row : row + 1])[0, column])

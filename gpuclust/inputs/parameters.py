@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from gpuclust.algorithms.seeds import Seeds
+from gpuclust.algorithms.random_streams import RandomStreams
 
 
 def check_integer(name: str, value: Any, least: int, most: float = math.inf) -> int:
@@ -51,10 +51,10 @@ def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def check_seed(random_state: Any) -> Seeds:
+def check_seed(random_state: Any) -> RandomStreams:
     """Return the random streams for a ``random_state``. None follows NumPy's global seed."""
     if isinstance(random_state, np.random.Generator):
-        return Seeds(int(random_state.integers(2**63)))
+        return RandomStreams(int(random_state.integers(2**63)))
     if random_state is None or isinstance(random_state, np.random.RandomState):
-        return Seeds(int(check_random_state(random_state).randint(2**63, dtype=np.int64)))
-    return Seeds(check_integer("random_state", random_state, 0))
+        return RandomStreams(int(check_random_state(random_state).randint(2**63, dtype=np.int64)))
+    return RandomStreams(check_integer("random_state", random_state, 0))

@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 
 from gpuclust.backends.arrays import Place, is_from, place_of, to_host
 from gpuclust.backends.space import working_dtype
-from gpuclust.backends.threads import split_rows
+from gpuclust.host.threads import split_rows
 from gpuclust.inputs.limits import MAX_FEATURES, MAX_ROWS
 
 TRANSPOSE_HINT = "Rows are objects and columns are features: if your objects are the columns, pass X.T."

@@ -3,7 +3,7 @@
 `INDICES` maps the name of each index in `BestK` to its ``title``, its direction ``best`` and its ``needs``.
 """
 
-from gpuclust.algorithms.indices import INDICES
+from gpuclust.algorithms.indices.formulas import INDICES
 from gpuclust.metrics.centers import (
     calinski_harabasz_score,
     davies_bouldin_score,
@@ -25,7 +25,13 @@ from gpuclust.metrics.fuzzy import (
     xie_beni_score,
 )
 from gpuclust.metrics.neighbors import nearest_neighbors
-from gpuclust.metrics.pairs import cop_score, cs_score, dunn_score, silhouette_samples, silhouette_score
+from gpuclust.metrics.pair_indices import (
+    cop_score,
+    cs_score,
+    dunn_score,
+    silhouette_samples,
+    silhouette_score,
+)
 from gpuclust.metrics.pairwise import pairwise_distances
 
 __all__ = [

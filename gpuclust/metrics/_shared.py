@@ -4,8 +4,8 @@ from collections.abc import Callable
 from inspect import cleandoc
 from typing import Any, TypeVar
 
-from gpuclust.algorithms.partitions import Labelling, Need, Pairs, Partition
-from gpuclust.backends.protocol import Data
+from gpuclust.algorithms.indices.partitions import Labelling, Need, Pairs, Partition
+from gpuclust.backends.source import Source
 from gpuclust.inputs.labels import read_labels
 from gpuclust.inputs.opening import open_data
 
@@ -56,7 +56,7 @@ def open_partition(X: Any, labels: Any, ignore_label: Any, backend: str, compare
     return hard
 
 
-def checked_pairs(data: Data, labelling: Labelling, needs: Need, among: Any = None) -> Pairs:
+def checked_pairs(data: Source, labelling: Labelling, needs: Need, among: Any = None) -> Pairs:
     """Return rows in their clusters, ready for an index on all pairs."""
     pairs = Pairs(data, labelling, needs, among)
     require_clusters(pairs.k, pairs.n)

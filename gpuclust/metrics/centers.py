@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuclust.algorithms import indices
+from gpuclust.algorithms.indices import formulas
 from gpuclust.inputs.parameters import check_flag, check_option
 from gpuclust.metrics._shared import documented, open_partition
 
@@ -33,7 +33,7 @@ def davies_bouldin_score(
         0 or more; lower is better. Infinity if two centres coincide, where scikit-learn skips the pair.
     """
     rms = check_option("scatter", scatter, ("mean", "rms")) == "rms"
-    return indices.davies_bouldin(open_partition(X, labels, ignore_label, backend), rms)
+    return formulas.davies_bouldin(open_partition(X, labels, ignore_label, backend), rms)
 
 
 @documented()
@@ -54,7 +54,7 @@ def calinski_harabasz_score(X: Any, labels: Any, *, ignore_label: Any = None, ba
     float
         0 or more; higher is better. Infinity if every row lies on its centre and the centres differ.
     """
-    return indices.calinski_harabasz(open_partition(X, labels, ignore_label, backend))
+    return formulas.calinski_harabasz(open_partition(X, labels, ignore_label, backend))
 
 
 @documented()
@@ -81,7 +81,7 @@ def score_function(
         From 0 to 1; higher is better.
     """
     scale = check_flag("scale", scale)
-    return indices.score_function(open_partition(X, labels, ignore_label, backend), scale)
+    return formulas.score_function(open_partition(X, labels, ignore_label, backend), scale)
 
 
 @documented()
@@ -100,7 +100,7 @@ def rmsstd_score(X: Any, labels: Any, *, ignore_label: Any = None, backend: str 
     float
         In the data's units. It falls as k grows, so look for an elbow.
     """
-    return indices.rmsstd(open_partition(X, labels, ignore_label, backend))
+    return formulas.rmsstd(open_partition(X, labels, ignore_label, backend))
 
 
 @documented()
@@ -119,7 +119,7 @@ def r_squared_score(X: Any, labels: Any, *, ignore_label: Any = None, backend: s
     float
         From 0 to 1. It rises as k grows, so look for an elbow.
     """
-    return indices.r_squared(open_partition(X, labels, ignore_label, backend))
+    return formulas.r_squared(open_partition(X, labels, ignore_label, backend))
 
 
 @documented()
@@ -141,7 +141,7 @@ def sv_score(X: Any, labels: Any, *, ignore_label: Any = None, backend: str = "a
     float
         0 or more; higher is better.
     """
-    return indices.sv(open_partition(X, labels, ignore_label, backend))
+    return formulas.sv(open_partition(X, labels, ignore_label, backend))
 
 
 @documented()
@@ -162,7 +162,7 @@ def i_score(X: Any, labels: Any, *, ignore_label: Any = None, backend: str = "au
     float
         In the data's units, squared; higher is better.
     """
-    return indices.i_index(open_partition(X, labels, ignore_label, backend))
+    return formulas.i_index(open_partition(X, labels, ignore_label, backend))
 
 
 @documented(squared=_SQUARED)
@@ -233,4 +233,4 @@ def weighted_inertia(
 
 def _objective(name: str, X: Any, labels: Any, squared: bool, ignore_label: Any, backend: str) -> float:
     squared = check_flag("squared", squared)
-    return indices.objective(open_partition(X, labels, ignore_label, backend, compared=False), name, squared)
+    return formulas.objective(open_partition(X, labels, ignore_label, backend, compared=False), name, squared)

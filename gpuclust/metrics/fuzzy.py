@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from gpuclust.algorithms import indices
-from gpuclust.algorithms.partitions import Memberships, Need, hardened
+from gpuclust.algorithms.indices import formulas
+from gpuclust.algorithms.indices.partitions import Memberships, Need, hardened
 from gpuclust.backends.arrays import to_host
 from gpuclust.inputs.labels import read_memberships
 from gpuclust.inputs.opening import open_data
@@ -33,7 +33,7 @@ def partition_coefficient(memberships: Any, *, backend: str = "auto") -> float:
     float
         From 1 / k to 1; higher is crisper.
     """
-    return indices.partition_coefficient(read_memberships(memberships, backend))
+    return formulas.partition_coefficient(read_memberships(memberships, backend))
 
 
 @documented()
@@ -50,7 +50,7 @@ def modified_partition_coefficient(memberships: Any, *, backend: str = "auto") -
     float
         From 0 to 1; higher is crisper.
     """
-    return indices.modified_partition_coefficient(read_memberships(memberships, backend))
+    return formulas.modified_partition_coefficient(read_memberships(memberships, backend))
 
 
 @documented()
@@ -67,7 +67,7 @@ def partition_entropy(memberships: Any, *, backend: str = "auto") -> float:
     float
         From 0 to ln k; lower is crisper.
     """
-    return indices.partition_entropy(read_memberships(memberships, backend))
+    return formulas.partition_entropy(read_memberships(memberships, backend))
 
 
 @documented(**_MODEL)
@@ -89,7 +89,7 @@ def xie_beni_score(X: Any, memberships: Any, centers: Any, m: float = 2, *, back
     float
         0 or more; lower is better. Infinity if two centres coincide.
     """
-    return indices.xie_beni(_open_model(X, memberships, centers, m, backend))
+    return formulas.xie_beni(_open_model(X, memberships, centers, m, backend))
 
 
 @documented(**_MODEL)
@@ -114,7 +114,7 @@ def fukuyama_sugeno_score(
     float
         In the data's units, squared; lower is better.
     """
-    return indices.fukuyama_sugeno(_open_model(X, memberships, centers, m, backend))
+    return formulas.fukuyama_sugeno(_open_model(X, memberships, centers, m, backend))
 
 
 @documented()
@@ -137,7 +137,7 @@ def fuzzy_silhouette_score(X: Any, memberships: Any, *, backend: str = "auto") -
     """
     data = open_data(X, backend=backend, all_pairs="fuzzy_silhouette_score")
     labelling, leads = hardened(to_host(read_memberships(memberships, backend, data).values))
-    return indices.fuzzy_silhouette(checked_pairs(data, labelling, Need.PAIR_MEANS), leads)
+    return formulas.fuzzy_silhouette(checked_pairs(data, labelling, Need.PAIR_MEANS), leads)
 
 
 def _open_model(X: Any, memberships: Any, centers: Any, m: float, backend: str) -> Memberships:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends.protocol.graph import MAX_GRAPH_ROWS
+from gpuclust.backends.steps.neighbors import MAX_GRAPH_ROWS, find_neighbors
 from gpuclust.inputs.opening import deliver, open_data, open_pair, refuse_partitioned
 from gpuclust.inputs.parameters import check_integer, check_option
 from gpuclust.inputs.tables import Table, read_table
@@ -57,7 +57,9 @@ def nearest_neighbors(
         asking = data = open_data(table, backend=backend, metric=metric, all_pairs="nearest_neighbors")
     else:
         data, asking = open_pair(table, queries, backend=backend, metric=metric, y_name="queries")
-    distances, indices = data.neighbors(count, None if queries is None else asking, data.space.distance_unit)
+    distances, indices = data.run(
+        find_neighbors, count, None if queries is None else asking, data.space.distance_unit
+    )
     return deliver(asking, distances), deliver(asking, indices.astype(np.int64))
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gpuclust.backends.steps.distances import all_distances
 from gpuclust.inputs.opening import deliver, open_data, open_pair, refuse_partitioned
 from gpuclust.inputs.parameters import check_option
 
@@ -42,4 +43,4 @@ def pairwise_distances(X: Any, Y: Any = None, metric: str = "euclidean", *, back
         left = right = open_data(X, backend=backend, metric=metric, all_pairs="pairwise_distances")
     else:
         left, right = open_pair(X, Y, backend=backend, metric=metric)
-    return deliver(left, left.distances(right, left.space.distance, left.space.distance_unit))
+    return deliver(left, left.run(all_distances, right, left.space.distance, left.space.distance_unit))

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, eye_array, hstack
 
 from gpuclust.backends.arrays import to_host
 from gpuclust.backends.index_records import grouped_by_label
-from gpuclust.backends.protocol import Data
+from gpuclust.backends.source import Source
 from gpuclust.inputs.labels import read_labels
 from gpuclust.plot._style import GREY, PALETTE
 
@@ -34,7 +34,7 @@ class Groups:
         return cls(np.where(outlying, k, labels), [*range(k), *[OUTLIERS] * bool(outlying.any())])
 
     @classmethod
-    def named(cls, labels: Any, data: Data, what: str) -> "Groups":
+    def named(cls, labels: Any, data: Source, what: str) -> "Groups":
         """Return the groups of any hashable labels, sorted if they can be."""
         try:
             codes = to_host(read_labels(labels, data).codes)

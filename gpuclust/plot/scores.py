@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._selection_report import Report
 from gpuclust.inputs.parameters import check_integer, check_option, is_auto
-from gpuclust.metrics.pairs import silhouette_samples
+from gpuclust.metrics.pair_indices import silhouette_samples
 from gpuclust.plot._clustering import Clustering, last_step
 from gpuclust.plot._groups import fair_sample
 from gpuclust.plot._style import (

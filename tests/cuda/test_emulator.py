@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gpuclust.backends.cuda import runtime
+from gpuclust.backends.cuda import runtime, shapes, source
+from gpuclust.backends.steps.runs import Status
 from tests.emulator import emulation, missing_tool, stand_in, to_device
 from tests.emulator.stand_in import LaunchError
 
@@ -32,7 +33,7 @@ def cupy():
 def launch(body, *arguments, grid=(1,), shared=0):
     code = f"__global__ void probe(float* x, int n) {{ const int t = threadIdx.x;\n{body} }}"
     values = to_device(np.arange(64, dtype="float32"))
-    kernel = stand_in.RawKernel(runtime.source_of("tiles.cuh") + code, "probe")
+    kernel = stand_in.RawKernel(runtime.source_of("shapes.cuh") + code, "probe")
     kernel(grid, (64,), arguments or (values, np.int32(64)), shared_mem=shared)
     return values.get()
 
@@ -97,6 +98,23 @@ def test_faulty_launches_are_refused():
     for options in [{"grid": (0,)}, {"grid": (1, 65_536)}, {"shared": 50_000}]:
         with pytest.raises(LaunchError, match=r"out of range|48 KB"):
             launch("x[t] = n;", **options)
+
+
+def test_a_launch_names_every_argument():
+    with pytest.raises(TypeError, match=r"convert_rows<float> .*'code', .*'extra'"):
+        source.CONVERT_ROWS[np.dtype("float32")](1, 32, extra=1)
+
+
+def test_the_host_works_out_the_shapes_that_the_kernels_have():
+    expected = {status.name: status.value for status in Status}
+    for name, size in (("float", 4), ("double", 8)):
+        for d, k in [(2, 1), (4, 1), (8, 1), (16, 1), (17, 1), (17, 100)]:
+            shape = shapes.Shape.of(d, k, size)
+            kind = f"{'TileOf' if d > 16 else 'PointRows'}<{name}, {shape.code}>"
+            expected |= {f"{kind}::ROWS": shape.rows, f"sizeof({kind}::Staging)": shape.staging_bytes}
+    assert len(expected) == 28
+    body = "if (t) return;" + "".join(f"x[{at}] = {value};" for at, value in enumerate(expected))
+    assert launch(body)[:28].tolist() == list(expected.values())
 
 
 def test_fresh_memory_is_poisoned_and_stays_on_the_device():

@@ -3,10 +3,14 @@
 import numpy as np
 import pytest
 
-from gpuclust.algorithms.lloyd import lloyd
+from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.backends.cuda import shapes
-from gpuclust.backends.runs import Status, Stopping, move_centers
 from gpuclust.backends.space import Distance
+from gpuclust.backends.steps.centers import assign, center_sums, farthest_rows, label_rows, swap_costs
+from gpuclust.backends.steps.distances import all_distances
+from gpuclust.backends.steps.fuzzy import fuzzy_memberships, fuzzy_sums
+from gpuclust.backends.steps.runs import Status, Stopping, move_centers, start_fuzzy
+from gpuclust.backends.steps.seeding import draw_rows, seed_plus_plus
 from gpuclust.inputs.opening import open_data
 from tests.emulator import emulation, to_device, to_host
 from tests.helpers import assert_close, blobs
@@ -44,24 +48,24 @@ def advanced(run):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("n", "d", "k"), SHAPES)
-def test_hard_primitives_on_a_grid_full_of_ties(cuda, n, d, k, dtype):
+def test_hard_steps_on_a_grid_full_of_ties(cuda, n, d, k, dtype):
     # Small integers make every distance and sum exact, so the back ends must agree to the bit.
     rng = np.random.default_rng(n)
     X = rng.integers(0, 2 + 2000 // d**3, (n, d)).astype(dtype)
     ours, reference = both(X, sample_weight=rng.integers(0, 4, n) if k % 2 else None)
     batch = X[rng.integers(n, size=(2, k))]
     calls = [
-        lambda data: data.center_sums(batch),
-        lambda data: data.swap_costs(batch),
-        lambda data: data.assign(batch[1])[1],
-        lambda data: data.farthest(batch[0], 7),
+        lambda data: data.run(center_sums, batch),
+        lambda data: data.run(swap_costs, batch),
+        lambda data: data.run(assign, batch[1])[1],
+        lambda data: data.run(farthest_rows, batch[0], 7),
     ]
     for call in calls:
         for name, expected in vars(call(reference)).items():
             assert np.array_equal(getattr(call(ours), name), expected), name
-    assert np.array_equal(ours.labels(batch[0]), reference.labels(batch[0]))
+    assert np.array_equal(ours.run(label_rows, batch[0]), reference.run(label_rows, batch[0]))
     drawn, expected = (
-        data.draw_rows(batch[0], 2**-9, np.full(k, 0.125), 2**63 + 5) for data in (ours, reference)
+        data.run(draw_rows, batch[0], 2**-9, np.full(k, 0.125), 2**63 + 5) for data in (ours, reference)
     )
     assert np.array_equal(drawn.index, expected.index)
     assert_close(drawn.weight, expected.weight)
@@ -69,18 +73,20 @@ def test_hard_primitives_on_a_grid_full_of_ties(cuda, n, d, k, dtype):
 
 @pytest.mark.parametrize(("dtype", "m"), [("float32", 2), ("float32", 1.2), ("float64", 2), ("float64", 3)])
 @pytest.mark.parametrize(("n", "d", "k"), SHAPES)
-def test_fuzzy_primitives(cuda, n, d, k, dtype, m):
+def test_fuzzy_steps(cuda, n, d, k, dtype, m):
     X, rng = blobs(n, d, 6, spread=3, dtype=dtype)[0], np.random.default_rng(n)
     ours, reference = both(X, sample_weight=rng.integers(0, 4, n) if k % 2 else None)
     batch = (X[rng.integers(n, size=(2, k))] + rng.random((2, k, d)) * (np.arange(k) % 2)[:, None]).astype(
         dtype
     )
     rtol = 3e-5 if dtype == "float32" else 1e-10
-    sums, expected = ours.fuzzy_sums(batch, m), reference.fuzzy_sums(batch, m)
+    sums, expected = ours.run(fuzzy_sums, batch, m), reference.run(fuzzy_sums, batch, m)
     assert_close(sums.weight, expected.weight, rtol, 1e-20)
     assert_close(sums.objective, expected.objective, rtol)
     assert_close(sums.total, expected.total, 0, 30 * rtol * expected.weight.max())
-    assert_close(ours.memberships(batch[0], m), reference.memberships(batch[0], m), rtol, 1e-30)
+    assert_close(
+        ours.run(fuzzy_memberships, batch[0], m), reference.run(fuzzy_memberships, batch[0], m), rtol, 1e-30
+    )
 
 
 @pytest.mark.parametrize("d", [2, 40])
@@ -90,7 +96,7 @@ def test_float32_fuzzy_centres_of_tight_distant_clusters(cuda, d, m):
     middles = np.outer([0, 1e3, -1e5, *np.arange(1, 8) * 1e4], np.ones(d))
     X = (middles[np.arange(3000) % 10] + 0.05 * rng.standard_normal((3000, d))).astype("float32")
     batch = middles[None].astype("float32")
-    moved, expected = (move_centers(middles[None], data.fuzzy_sums(batch, m), False) for data in both(X))
+    moved, expected = (move_centers(middles[None], data.run(fuzzy_sums, batch, m), False) for data in both(X))
     assert_close(moved - middles, expected - middles, 1e-3, 1e-6)
 
 
@@ -100,7 +106,7 @@ def test_pulls_too_small_for_float32_still_move_their_centre(cuda, d, m, far):
     X = np.random.default_rng(0).random((600, d)).astype("float32")
     batch = X[None, :12] + np.float32(0.01)
     batch[0, 0] = far
-    sums, expected = (data.fuzzy_sums(batch, m) for data in both(X))
+    sums, expected = (data.run(fuzzy_sums, batch, m) for data in both(X))
     assert 0 < expected.weight[0, 0] < 1e-40
     assert_close(sums.weight, expected.weight, 1e-3)
 
@@ -109,7 +115,10 @@ def test_pulls_too_small_for_float32_still_move_their_centre(cuda, d, m, far):
 @pytest.mark.parametrize(("n", "other", "d"), [(300, 3, 1), (70, 32, 19), (130, 132, 4), (129, 67, 35)])
 def test_distances(cuda, n, other, d, kind):
     X = blobs(n + other, d, 3, dtype="float32")[0]
-    found, expected = (data.like(X[:n]).distances(data.like(X[n:]), kind, 0.25) for data in both(X))
+    found, expected = (
+        data.wrap_working_rows(X[:n]).run(all_distances, data.wrap_working_rows(X[n:]), kind, 0.25)
+        for data in both(X)
+    )
     assert_close(found, expected, 2e-6)
 
 
@@ -118,7 +127,7 @@ def test_plus_plus_over_many_tiles_and_trials(cuda, n, d, trials):
     rng = np.random.default_rng(n)
     X, draws = rng.integers(0, 9, (n, d)).astype(float), rng.random((2, 6, trials))
     draws[1, 2] = np.nextafter(1, 0)
-    found, expected = (data.seed_plus_plus(draws) for data in both(X, sample_weight=np.arange(n) % 3))
+    found, expected = (data.run(seed_plus_plus, draws) for data in both(X, sample_weight=np.arange(n) % 3))
     assert np.array_equal(found, expected)
 
 
@@ -130,7 +139,7 @@ def test_runs_follow_the_host_rule(cuda, n, d, k, metric):
     batch[1, 1] = batch[1, 0]  # a cluster that starts empty
     for make in (
         lambda data: lloyd(data, batch, Stopping(19, 0.0, keep_path=True)),
-        lambda data: advanced(data.start_fuzzy(batch[::2], 1.5, Stopping(11, 1e-4, keep_path=True))),
+        lambda data: advanced(data.run(start_fuzzy, batch[::2], 1.5, Stopping(11, 1e-4, keep_path=True))),
     ):
         run, expected = make(ours), make(reference)
         assert (run.n_iter.tolist(), run.status.tolist()) == (
@@ -152,8 +161,8 @@ def test_neither_thread_order_nor_batching_changes_a_bit(n, d, k):
             data = open_data(to_device(X), backend="cuda")
             hard, fuzzy = (
                 lloyd(data, starts, Stopping(3, 0.0)),
-                data.start_fuzzy(starts, 1.7, Stopping(3, 0.0)),
+                data.run(start_fuzzy, starts, 1.7, Stopping(3, 0.0)),
             )
             centers = advanced(fuzzy).centers[-1]
-            results.append((hard.centers[-1], centers, to_host(data.memberships(centers, 1.7))))
+            results.append((hard.centers[-1], centers, to_host(data.run(fuzzy_memberships, centers, 1.7))))
     assert all(np.array_equal(*pair) for pair in zip(*results, strict=True))

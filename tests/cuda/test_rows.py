@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from gpuclust import KMeans
-from gpuclust.backends.cuda.data import CudaData
+from gpuclust.backends.cuda.executor import EXECUTOR
+from gpuclust.backends.steps.scan import scan
 from gpuclust.inputs.opening import open_data
 from tests.emulator import to_device, to_host
 from tests.helpers import assert_close
@@ -32,7 +33,9 @@ def assert_same_rows(X, placed, metric="euclidean", atol=0.0):
         open_data(X, backend="numpy", metric=metric),
     )
     for side in ("low", "high"):
-        assert np.array_equal(getattr(ours.scan(metric), side), getattr(reference.scan(metric), side))
+        assert np.array_equal(
+            getattr(ours.run(scan, metric), side), getattr(reference.run(scan, metric), side)
+        )
     picks, whole = np.array([5, 0, len(X) - 1, 5]), to_host(ours.whole())
     assert whole.dtype == reference.space.dtype
     assert_close(whole, reference.whole(), 0, atol)
@@ -85,12 +88,14 @@ def test_the_first_fault_is_found(dtype):
     X = values_of(dtype, (900, 270))
     X[[700, 400]] = 0
     X[300] = 3
-    assert [CudaData(to_device(X), 50).scan(metric).flat_row for metric in ("cosine", "correlation")] == [
+    assert [
+        EXECUTOR.open(to_device(X), 50).run(scan, metric).flat_row for metric in ("cosine", "correlation")
+    ] == [
         450,
         350,
     ]
     X[800, 0], X[650, 269], X[650, 260] = np.inf, -np.inf, np.nan
-    assert CudaData(to_device(X), 50).scan("cosine").bad_cell == (700, 260)
+    assert EXECUTOR.open(to_device(X), 50).run(scan, "cosine").bad_cell == (700, 260)
 
 
 @pytest.mark.parametrize("d", [2, 4, 16, 20])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuclust import BestK, FuzzyCMeans, KMeans, metrics
-from gpuclust.backends.cuda import rows, runtime
+from gpuclust.backends.cuda import runtime, source
 from gpuclust.backends.cuda.shapes import Ranges
 from tests.emulator import emulation, to_device, to_host
 from tests.helpers import blobs
@@ -69,7 +69,7 @@ def test_a_search_streams():
 
 
 def test_narrow_device_input_is_widened_block_by_block(monkeypatch):
-    monkeypatch.setattr(rows, "_ALWAYS_HELD", 0)
+    monkeypatch.setattr(source, "_ALWAYS_HELD", 0)
     X = np.random.default_rng(0).integers(0, 256, (6000, 64), np.uint8)
     with emulation() as machine:
         narrow = KMeans(2, init=X[:2], max_iter=2, tol=0).fit(to_device(X))

@@ -5,6 +5,7 @@ import pytest
 
 from gpuclust import FuzzyCMeans, KMeans, metrics
 from gpuclust.backends.cuda import runtime
+from gpuclust.backends.steps.seeding import seed_plus_plus
 from gpuclust.inputs.opening import open_data
 from tests.emulator import emulation, to_device
 
@@ -47,7 +48,7 @@ def test_plus_plus_waits_once():
     with emulation() as machine:
         data = open_data(X[:900], backend="cuda")
         machine.counts.clear()
-        data.seed_plus_plus(np.random.default_rng(0).random((3, 50, 4)))
+        data.run(seed_plus_plus, np.random.default_rng(0).random((3, 50, 4)))
     assert (machine.counts["launches"], machine.counts["waits"], machine.counts["uploads"]) == (102, 1, 1)
 
 

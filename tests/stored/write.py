@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, datasets
-from gpuclust._estimator import FORMAT_VERSION
+from gpuclust._stored import FORMAT_VERSION
 
 METHODS = ("predict", "predict_proba", "transform")
 

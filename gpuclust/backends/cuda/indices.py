@@ -1,4 +1,4 @@
-"""The primitives of the validity indices, on a GPU."""
+"""The steps of the validity indices, on a GPU. The linear ones stream, but the pairs need all rows there."""
 
 import math
 from collections.abc import Callable
@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.cuda import runtime
+from gpuclust.backends.cuda.distances import METRICS, metric_of
 from gpuclust.backends.cuda.passes import Pass
-from gpuclust.backends.cuda.rows import Block, CudaRows
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
+from gpuclust.backends.cuda.shapes import POINTS, SIZES, THREADS
+from gpuclust.backends.cuda.source import Block, DeviceSource
 from gpuclust.backends.index_records import (
     FuzzyScatter,
     LabelSums,
@@ -19,20 +21,21 @@ from gpuclust.backends.index_records import (
     PairSummary,
     Scatter,
 )
-from gpuclust.backends.protocol.indices import IndexPrimitives
-from gpuclust.backends.protocol.rows import PerRow
 from gpuclust.backends.records import Extent
+from gpuclust.backends.source import PerRow, Source
 from gpuclust.backends.space import Distance, working_dtype
+from gpuclust.backends.steps import indices as steps
+from gpuclust.backends.steps import pairs
+from gpuclust.backends.steps.scan import scan
 
 KEPT_BOUNDS = Kernel("index_terms.cu", "kept_bounds", FLOATS)
 OWN_DISTANCES = Kernel("index_terms.cu", "own_distances", FLOATS)
 CRISPNESS = Kernel("index_terms.cu", "crispness", FLOATS)
 FUZZY_SCATTER = Kernel("index_terms.cu", "fuzzy_scatter", FLOATS, FLOATS)
-SUMMARISE_POINTS = Kernel("pair_summary.cu", "summarise_points", FLOATS, (2, 4, 8, 16), (False, True))
-SUMMARISE_TILES = Kernel("pair_summary.cu", "summarise_tiles", FLOATS, ("Squared", "Manhattan"))
+SUMMARISE_POINTS = Kernel("pair_summary.cu", "summarise_points", FLOATS, POINTS, (False, True))
+SUMMARISE_TILES = Kernel("pair_summary.cu", "summarise_tiles", FLOATS, METRICS)
 
 _THREADS = 128
-_TILE_THREADS = 256
 _MOST_RANGES = 4096
 _PER_ROW_BYTES = 20
 """A label and two doubles."""
@@ -40,103 +43,115 @@ _PER_ROW_BYTES = 20
 Terms = Callable[[Block], tuple[DeviceArray, DeviceArray]]
 
 
-class CudaIndices(CudaRows, IndexPrimitives):
-    """The linear passes stream the rows in blocks if they must. The pairs need them all on the device."""
-
-    def host_copy(self, per_row: PerRow) -> np.ndarray:
-        return per_row if isinstance(per_row, np.ndarray) else runtime.download(per_row)
-
-    def integer_codes(self, labels: PerRow, most: int) -> tuple[range, PerRow] | None:
-        if isinstance(labels, np.ndarray):
-            return None
-        extent = type(self)(labels.reshape(-1, 1)).scan("euclidean")
-        names = range(int(extent.low[0]), int(extent.high[0]) + 1)
-        if names.stop - names.start > most or max(-names.start, names.stop) > 2**53:
-            return None
+def integer_codes(data: Source, labels: DeviceArray, most: int) -> tuple[range, DeviceArray] | None:
+    """Return the range of integer device labels, and their offsets in it, if it is at most `most` long."""
+    extent = data.executor.open(labels.reshape(-1, 1)).run(scan, "euclidean")
+    names = range(int(extent.low[0]), int(extent.high[0]) + 1)
+    if names.stop - names.start > most or max(-names.start, names.stop) > 2**53:
+        return None
+    with labels.device:
         if names.start:
             labels = runtime.cupy().searchsorted(runtime.upload(np.array(names), labels.dtype), labels)
         return names, labels.astype(np.int32, copy=False)
 
-    def label_sums(self, labels: PerRow, k: int) -> LabelSums:
-        def terms(block: Block) -> tuple[DeviceArray, DeviceArray]:
-            return block.rows, _part(labels, block, np.int32)
 
-        sums = _LabelPass(self, k, self.n_features, terms).table()
-        return LabelSums(sums[:, -1], sums[:, :-1])
+@steps.label_sums.on("cuda")
+def label_sums(data: DeviceSource, labels: PerRow, k: int) -> LabelSums:
+    def terms(block: Block) -> tuple[DeviceArray, DeviceArray]:
+        return block.rows, _part(labels, block, np.int32)
 
-    def scatter(self, labels: PerRow, centers: np.ndarray) -> Scatter:
-        points = runtime.upload(centers)
-        sums = _LabelPass(self, len(centers), 2, lambda block: _own_distances(block, labels, points)).table()
-        return Scatter(sums[:, 0], sums[:, 1])
+    sums = _LabelPass(data, k, data.n_features, terms).table()
+    return LabelSums(sums[:, -1], sums[:, :-1])
 
-    def outermost(self, labels: PerRow, centers: np.ndarray, counts: np.ndarray) -> Outermost:
-        points = runtime.upload(centers)
 
-        def candidates(block: Block) -> Outermost:
-            distances = runtime.download(_own_distances(block, labels, points)[0][:, 0])
-            return Outermost(counts, [(self.host_copy(labels[block.span]), distances)])
+@steps.label_scatter.on("cuda")
+def label_scatter(data: DeviceSource, labels: PerRow, centers: np.ndarray) -> Scatter:
+    points = runtime.upload(centers)
+    sums = _LabelPass(data, len(centers), 2, lambda block: _own_distances(block, labels, points)).table()
+    return Scatter(sums[:, 0], sums[:, 1])
 
-        return reduce(Outermost.merge, map(candidates, self.blocks(bytes_per_row=_PER_ROW_BYTES)))
 
-    def column_bounds(self, labels: PerRow, skipped: int) -> Extent:
-        d, range_rows = self.n_features, max(64, ceil_div(self.n_rows, _MOST_RANGES))
+@steps.outermost.on("cuda")
+def outermost(data: DeviceSource, labels: PerRow, centers: np.ndarray, counts: np.ndarray) -> Outermost:
+    points = runtime.upload(centers)
 
-        def bounds(block: Block) -> Extent:
-            found = runtime.empty((ceil_div(block.size, range_rows), 2, d), np.float64)
-            arguments = block.rows, _part(labels, block, np.int32), block.size, d, skipped, range_rows, found
-            KEPT_BOUNDS[self.space.dtype](ceil_div(len(found) * d, _THREADS), _THREADS, *arguments)
-            low, high = runtime.download(found).swapaxes(0, 1)
-            return Extent(low.min(axis=0), high.max(axis=0))
+    def candidates(block: Block) -> Outermost:
+        distances = runtime.download(_own_distances(block, labels, points)[0][:, 0])
+        return Outermost(counts, [(data.to_host(labels[block.span]), distances)])
 
-        return reduce(Extent.merge, map(bounds, self.blocks(bytes_per_row=4 + d)))
+    return reduce(Outermost.merge, map(candidates, data.blocks(bytes_per_row=_PER_ROW_BYTES)))
 
-    def membership_sums(self, memberships: PerRow, tolerance: float) -> MembershipSums:
-        k, dtype, bad = memberships.shape[1], working_dtype(memberships.dtype), runtime.zeros(1, np.uint64)
-        are_the_rows = memberships is self.values and self.space.keeps_values
 
-        def crispness(block: Block) -> tuple[DeviceArray, DeviceArray]:
-            shares = block.rows if are_the_rows else _part(memberships, block, dtype)
-            out, lanes = runtime.empty((block.size, 2), np.float64), _lanes(k)
-            arguments = shares, block.start, block.size, k, np.int32(lanes), tolerance, out, bad
-            CRISPNESS[dtype](ceil_div(block.size * lanes, _THREADS), _THREADS, *arguments)
-            return out, runtime.zeros(block.size, np.int32)
+@steps.column_bounds.on("cuda")
+def column_bounds(data: DeviceSource, labels: PerRow, skipped: int) -> Extent:
+    d, range_rows = data.n_features, max(64, ceil_div(data.n_rows, _MOST_RANGES))
 
-        square, entropy, _ = _LabelPass(self, 1, 2, crispness, 2 * k * dtype.itemsize).table()[0].tolist()
-        key = runtime.download(bad)[0]
-        return MembershipSums(square, entropy, self.first_row + int(~key) if key else None)
+    def bounds(block: Block) -> Extent:
+        found = runtime.empty((ceil_div(block.size, range_rows), 2, d), np.float64)
+        rows = {"rows": block.rows, "labels": _part(labels, block, np.int32), "n": block.size, "d": d}
+        launch, grid = KEPT_BOUNDS[data.space.dtype], ceil_div(len(found) * d, _THREADS)
+        launch(grid, _THREADS, **rows, skipped=skipped, range_rows=range_rows, bounds=found)
+        low, high = runtime.download(found).swapaxes(0, 1)
+        return Extent(low.min(axis=0), high.max(axis=0))
 
-    def fuzzy_scatter(self, memberships: PerRow, centers: np.ndarray, m: float) -> FuzzyScatter:
-        scatter = _FuzzyScatterPass(self, memberships, m)
-        scatter.run(runtime.upload(centers.T))
-        return FuzzyScatter(*scatter.totals().reshape(2, -1))
+    return reduce(Extent.merge, map(bounds, data.blocks(bytes_per_row=4 + d)))
 
-    def pair_summary(
-        self, order: np.ndarray, ends: np.ndarray, kind: Distance, means: bool, extremes: bool
-    ) -> PairSummary:
-        n, d, dtype = len(order), self.n_features, self.space.dtype
-        width = 0 if kind == Distance.MANHATTAN else runtime.point_width(d)
-        if width:
-            launch, threads = SUMMARISE_POINTS[dtype, width, extremes], _THREADS
-            block_rows = threads * (4 if width * dtype.itemsize <= 32 else 2)
-        else:
-            launch = SUMMARISE_TILES[dtype, "Manhattan" if kind == Distance.MANHATTAN else "Squared"]
-            threads, block_rows = _TILE_THREADS, 512 // dtype.itemsize
-        rows, bounds = self.gather(order), runtime.upload(ends, np.int64)
-        found = runtime.zeros(3 * n + len(ends) + 1, np.float64)
-        outputs = found[: 3 * n], found[3 * n :].view(np.uint64) if extremes else None
-        # A launch with fewer blocks than fill the GPU would end no sooner.
-        affordable = int(self.work_per_wait / (n * (2 * d + 4) * block_rows))
-        step = block_rows * max(2 * runtime.multiprocessors(), affordable)
-        for top in range(0, n, step):
-            if top:
-                runtime.wait()
-            grid = ceil_div(min(step, n - top), block_rows)
-            launch(grid, threads, rows, bounds, n, d, top, kind == Distance.EUCLIDEAN, *outputs)
-        own, other, reach, least = np.split(runtime.download(found), [n, 2 * n, 3 * n])
-        least = (~least.view(np.uint64)).view(np.float64)
-        if not extremes:
-            return PairSummary(own, other, reach[:0], least[:0], math.inf)
-        return PairSummary(own[: n * means], other[: n * means], reach, least[:-1], float(least[-1]))
+
+@steps.membership_sums.on("cuda")
+def membership_sums(data: DeviceSource, memberships: PerRow, tolerance: float) -> MembershipSums:
+    k, dtype, bad = memberships.shape[1], working_dtype(memberships.dtype), runtime.zeros(1, np.uint64)
+    are_the_rows = memberships is data.values and data.space.keeps_values
+
+    def crispness(block: Block) -> tuple[DeviceArray, DeviceArray]:
+        shares = block.rows if are_the_rows else _part(memberships, block, dtype)
+        out, lanes = runtime.empty((block.size, 2), np.float64), _lanes(k)
+        rows = {"memberships": shares, "first": block.start, "n": block.size, "k": k, "lanes": lanes}
+        grid = ceil_div(block.size * lanes, _THREADS)
+        CRISPNESS[dtype](grid, _THREADS, **rows, tolerance=tolerance, out=out, bad=bad)
+        return out, runtime.zeros(block.size, np.int32)
+
+    square, entropy, _ = _LabelPass(data, 1, 2, crispness, 2 * k * dtype.itemsize).table()[0].tolist()
+    key = runtime.download(bad)[0]
+    return MembershipSums(square, entropy, data.first_row + int(~key) if key else None)
+
+
+@steps.fuzzy_scatter.on("cuda")
+def fuzzy_scatter(data: DeviceSource, memberships: PerRow, centers: np.ndarray, m: float) -> FuzzyScatter:
+    scatter = _FuzzyScatterPass(data, memberships, m)
+    scatter.run(runtime.upload(centers.T))
+    return FuzzyScatter(*scatter.totals().reshape(2, -1))
+
+
+@pairs.pair_summary.on("cuda")
+def pair_summary(
+    data: DeviceSource, order: np.ndarray, ends: np.ndarray, kind: Distance, means: bool, extremes: bool
+) -> PairSummary:
+    n, d, dtype = len(order), data.n_features, data.space.dtype
+    width = 0 if kind == Distance.MANHATTAN else runtime.point_width(d)
+    if width:
+        launch, threads = SUMMARISE_POINTS[dtype, width, extremes], SIZES.PAIR_THREADS
+        block_rows = (
+            threads * SIZES.POINT_ROWS // (1 if width * dtype.itemsize <= SIZES.PAIR_POINT_BYTES else 2)
+        )
+    else:
+        launch, threads = SUMMARISE_TILES[dtype, metric_of(kind)], THREADS
+        block_rows = SIZES.WIDE_TILE_BYTES // dtype.itemsize
+    inputs = {"rows": data.gather(order), "ends": runtime.upload(ends, np.int64), "n": n, "d": d}
+    found = runtime.zeros(3 * n + len(ends) + 1, np.float64)
+    outputs = {"per_row": found[: 3 * n], "least": found[3 * n :].view(np.uint64) if extremes else None}
+    # A launch with fewer blocks than fill the GPU would end no sooner.
+    affordable = int(data.work_per_wait / (n * (2 * d + 4) * block_rows))
+    step = block_rows * max(2 * runtime.multiprocessors(), affordable)
+    for top in range(0, n, step):
+        if top:
+            runtime.wait()
+        grid = ceil_div(min(step, n - top), block_rows)
+        launch(grid, threads, **inputs, top=top, root=kind == Distance.EUCLIDEAN, **outputs)
+    own, other, reach, least = np.split(runtime.download(found), [n, 2 * n, 3 * n])
+    least = (~least.view(np.uint64)).view(np.float64)
+    if not extremes:
+        return PairSummary(own, other, reach[:0], least[:0], math.inf)
+    return PairSummary(own[: n * means], other[: n * means], reach, least[:-1], float(least[-1]))
 
 
 class _LabelPass(Pass):
@@ -144,7 +159,9 @@ class _LabelPass(Pass):
 
     sweeps = 0
 
-    def __init__(self, data: CudaRows, k: int, columns: int, terms: Terms, scratch_per_row: int = 0) -> None:
+    def __init__(
+        self, data: DeviceSource, k: int, columns: int, terms: Terms, scratch_per_row: int = 0
+    ) -> None:
         super().__init__(data, 1, k, k * (columns + 1))
         self.terms, self.scratch_per_row = terms, _PER_ROW_BYTES + scratch_per_row
 
@@ -164,7 +181,7 @@ class _FuzzyScatterPass(Pass):
 
     sweeps = 16
 
-    def __init__(self, data: CudaRows, memberships: PerRow, m: float) -> None:
+    def __init__(self, data: DeviceSource, memberships: PerRow, m: float) -> None:
         super().__init__(data, 1, memberships.shape[1], 2 * memberships.shape[1])
         self.memberships, self.m, self.shares_dtype = memberships, float(m), working_dtype(memberships.dtype)
         self.scratch_per_row = 2 * self.k * self.shares_dtype.itemsize
@@ -173,9 +190,10 @@ class _FuzzyScatterPass(Pass):
         """`batch` is the (d, k) float64 centres."""
         shares, range_rows = _part(self.memberships, block, self.shares_dtype), self.ranges.rows
         partials = self.partials[0, block.start // range_rows :]
-        arguments = block.rows, shares, batch, *block.rows.shape, self.k, self.m, range_rows, partials
+        rows = {"rows": block.rows, "memberships": shares, "n": block.size, "d": self.data.n_features}
+        sums = {"centers": batch, "k": self.k, "m": self.m, "range_rows": range_rows, "partials": partials}
         grid = ceil_div(ceil_div(block.size, range_rows) * self.k, _THREADS)
-        FUZZY_SCATTER[self.dtype, self.shares_dtype](grid, _THREADS, *arguments)
+        FUZZY_SCATTER[self.dtype, self.shares_dtype](grid, _THREADS, **rows, **sums)
 
 
 def _part(per_row: PerRow, block: Block, dtype: Any) -> DeviceArray:
@@ -196,6 +214,6 @@ def _own_distances(block: Block, labels: PerRow, centers: DeviceArray) -> tuple[
     """Return each row's distance to its own centre with its square, and the block's labels."""
     (n, d), codes = block.rows.shape, _part(labels, block, np.int32)
     out, lanes = runtime.empty((n, 2), np.float64), _lanes(d)
-    arguments = block.rows, codes, centers, n, d, np.int32(lanes), out
-    OWN_DISTANCES[block.rows.dtype](ceil_div(n * lanes, _THREADS), _THREADS, *arguments)
+    rows = {"rows": block.rows, "labels": codes, "centers": centers, "n": n, "d": d}
+    OWN_DISTANCES[block.rows.dtype](ceil_div(n * lanes, _THREADS), _THREADS, **rows, lanes=lanes, out=out)
     return out, codes

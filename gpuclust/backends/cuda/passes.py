@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.cuda import runtime
-from gpuclust.backends.cuda.rows import Block, CudaRows
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
-from gpuclust.backends.cuda.shapes import POINTS, THREADS, TILES, WARP, Ranges, Shape, Table
+from gpuclust.backends.cuda.shapes import POINTS, SIZES, THREADS, TILES, WARP, Ranges, Shape, Table
+from gpuclust.backends.cuda.source import Block, DeviceSource
 
 LLOYD_STEP = Kernel("lloyd.cu", "lloyd_step", FLOATS, TILES + POINTS)
 ASSIGN_ROWS = Kernel("lloyd.cu", "assign_rows", FLOATS, TILES + POINTS)
@@ -20,7 +20,6 @@ COMBINE_RANGES = Kernel("update.cu", "combine_ranges")
 
 MOST_STARTS = 65_535
 """The limit of a grid's second and third dimensions."""
-_FEATURES_PER_WARP = 128
 
 
 def assign_block(
@@ -30,9 +29,8 @@ def assign_block(
     starts, k, d = batch.shape
     shape = Shape.of(d, k, batch.itemsize)
     grid = (ceil_div(block.size, shape.rows), starts)
-    ASSIGN_ROWS[batch.dtype, shape.code](
-        grid, THREADS, block.rows, block.size, d, status, k, batch, labels, costs
-    )
+    inputs = {"rows": block.rows, "n": block.size, "d": d, "status": status, "k": k, "batch": batch}
+    ASSIGN_ROWS[batch.dtype, shape.code](grid, THREADS, **inputs, labels=labels, costs=costs)
 
 
 class Pass(ABC):
@@ -42,8 +40,10 @@ class Pass(ABC):
     """Bytes that `add` allocates for a row and a start."""
     sweeps = 1
     """The work, counted in sweeps of distances."""
+    has_objective = False
+    """Whether the last sum is the objective, and the others are of offsets from the centres."""
 
-    def __init__(self, data: CudaRows, starts: int, k: int, width: int) -> None:
+    def __init__(self, data: DeviceSource, starts: int, k: int, width: int) -> None:
         self.data, self.starts, self.k, self.width = data, starts, k, width
         self.dtype = data.space.dtype
         self.shape = Shape.of(data.n_features, k, self.dtype.itemsize)
@@ -58,16 +58,16 @@ class Pass(ABC):
 
     def run(self, batch: DeviceArray, status: DeviceArray | None = None) -> None:
         """Fill `partials`."""
-        for block in self.data.blocks(
-            self.ranges.rows, self.starts * self.scratch_per_row, self.work_per_row
-        ):
+        scratch = self.starts * self.scratch_per_row
+        for block in self.data.blocks(self.ranges.rows, scratch, self.work_per_row):
             self.add(block, batch, status)
 
     def combine(self, status: DeviceArray | None = None) -> None:
         """Add up `partials` into `sums`."""
         if self.ranges.count > 1:
             grid = (ceil_div(self.width, WARP), self.starts)
-            COMBINE_RANGES(grid, THREADS, self.partials, self.ranges.count, self.width, status, self.sums)
+            partials = {"partials": self.partials, "n_ranges": self.ranges.count, "width": self.width}
+            COMBINE_RANGES(grid, THREADS, **partials, status=status, sums=self.sums)
 
     def totals(self) -> np.ndarray:
         """Return the (starts, width) sums over all ranges, on the host."""
@@ -77,40 +77,39 @@ class Pass(ABC):
     def _grid(self, block: Block) -> tuple[int, int]:
         return ceil_div(block.size, self.ranges.rows), self.starts
 
-    def _arguments(self, block: Block, values: DeviceArray, status: DeviceArray | None) -> tuple[Any, ...]:
-        """Return what the parameters of every summing kernel begin with."""
-        place = (self.ranges.rows, self.partials, block.start // self.ranges.rows, self.ranges.count)
-        return values, block.weights, block.size, np.int32(values.shape[-1]), *place, status, np.int32(self.k)
+    def _arguments(self, block: Block, values: DeviceArray, status: DeviceArray | None) -> dict[str, Any]:
+        """Return the arguments that every summing kernel takes."""
+        rows = {"rows": values, "weights": block.weights, "n": block.size, "d": values.shape[-1]}
+        ranges = {"range_rows": self.ranges.rows, "first_range": block.start // self.ranges.rows}
+        sums = {"partials": self.partials, "n_ranges": self.ranges.count, "status": status, "k": self.k}
+        return rows | ranges | sums
 
     def _sum_by_label(self, block: Block, values: DeviceArray, labels: DeviceArray, status: Any) -> None:
         """Sum (n, d) or (starts, n, d) values."""
         d, grid = values.shape[-1], self._grid(block)
-        arguments = (*self._arguments(block, values, status), block.size * d * (values.ndim == 3), labels)
+        stride = block.size * d * (values.ndim == 3)
+        arguments = self._arguments(block, values, status) | {"start_stride": stride, "labels": labels}
         table = Table.fitting(self.k, d, 0)
-        # A table of few columns keeps few threads busy, and here no distances hide that.
+        # A thread serves one column of the table, so a narrow table would leave most of the block idle.
         if table and table.groups * (d + 1) >= WARP:
-            SUM_IN_TABLE[self.dtype](
-                grid, THREADS, *arguments, table.groups, table.pitch, shared=table.n_bytes
-            )
+            SUM_IN_TABLE[self.dtype](grid, THREADS, **arguments, **vars(table))
         else:
-            layers = ceil_div(self.k * ceil_div(d, _FEATURES_PER_WARP), THREADS // WARP)
-            SUM_BY_WARPS[self.dtype]((*grid, min(layers, MOST_STARTS)), THREADS, *arguments)
+            layers = ceil_div(self.k * ceil_div(d, SIZES.SLAB * WARP), THREADS // WARP)
+            SUM_BY_WARPS[self.dtype]((*grid, min(layers, MOST_STARTS)), THREADS, **arguments)
 
 
 class LloydPass(Pass):
     """Per cluster: Σ w x, then Σ w. One fused kernel where those sums fit shared memory, else two."""
 
-    def __init__(self, data: CudaRows, starts: int, k: int) -> None:
+    def __init__(self, data: DeviceSource, starts: int, k: int) -> None:
         super().__init__(data, starts, k, k * (data.n_features + 1))
         self.table = Table.fitting(k, data.n_features, self.shape.staging_bytes + 4 * self.shape.rows)
         self.scratch_per_row = 0 if self.table else 4
 
     def add(self, block: Block, batch: DeviceArray, status: DeviceArray | None) -> None:
-        if table := self.table:
-            arguments = (*self._arguments(block, block.rows, status), batch, table.groups, table.pitch)
-            LLOYD_STEP[self.dtype, self.shape.code](
-                self._grid(block), THREADS, *arguments, shared=table.n_bytes
-            )
+        if self.table:
+            arguments = self._arguments(block, block.rows, status) | vars(self.table)
+            LLOYD_STEP[self.dtype, self.shape.code](self._grid(block), THREADS, **arguments, batch=batch)
         else:
             labels = runtime.empty((self.starts, block.size), np.int32)
             assign_block(block, batch, labels, None, status)
@@ -120,7 +119,7 @@ class LloydPass(Pass):
 class CostPass(Pass):
     """Per cluster: the cost, the cost of removing it, and Σ w."""
 
-    def __init__(self, data: CudaRows, starts: int, k: int) -> None:
+    def __init__(self, data: DeviceSource, starts: int, k: int) -> None:
         super().__init__(data, starts, k, 3 * k)
         self.scratch_per_row = 4 + 2 * self.dtype.itemsize
 
@@ -137,13 +136,13 @@ class CostPass(Pass):
 class FuzzyPass(Pass):
     """Per cluster: Σ w u^m (x − v), then Σ w u^m. Last of all comes J."""
 
-    sweeps = 4
+    sweeps, has_objective = 4, True
 
-    def __init__(self, data: CudaRows, starts: int, k: int, m: float) -> None:
+    def __init__(self, data: DeviceSource, starts: int, k: int, m: float) -> None:
         super().__init__(data, starts, k, k * (data.n_features + 1) + 1)
         self.m = float(m)
 
     def add(self, block: Block, batch: DeviceArray, status: DeviceArray | None) -> None:
         kernel = FUZZY_STEP_TILES if self.shape.code in TILES else FUZZY_STEP_POINTS
-        arguments = (*self._arguments(block, block.rows, status), batch, self.m)
-        kernel[self.dtype, self.shape.code, self.m == 2](self._grid(block), THREADS, *arguments)
+        arguments = self._arguments(block, block.rows, status) | {"batch": batch, "m": self.m}
+        kernel[self.dtype, self.shape.code, self.m == 2](self._grid(block), THREADS, **arguments)

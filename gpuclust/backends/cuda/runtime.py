@@ -4,13 +4,13 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuclust.backends.memory import too_large
+from gpuclust.host.memory import too_large
 
 DeviceArray = Any
 FLOATS = ("float", "double")
@@ -20,6 +20,7 @@ SHARED_BYTES = 48 << 10
 FREE_THE_GPU = 'Free some GPU memory, or pass backend="cpu".'
 
 _C_TYPES = {"float32": "float", "float64": "double", "int32": "int", "int64": "long long"}
+_SCALARS = {"bool": np.bool_, "double": np.float64, "i64": np.int64, "int": np.int32, "u64": np.uint64}
 _NULL = np.uint64(0)
 _STAGED_BYTES = 1 << 24
 
@@ -152,9 +153,9 @@ def source_of(file: str) -> str:
 class Kernel:
     """A ``__global__`` function, and the values that each of its template parameters may take.
 
-    ``kernel[dtype, 4](grid, block, *arguments, shared=0)`` compiles that instantiation on first use and
-    launches it on the current stream. An int arrives as ``i64``, a float as ``double``, a bool as ``bool``,
-    a NumPy scalar as its own type, None as a null pointer, and a C-ordered device array as a pointer.
+    ``kernel[dtype, 4](grid, block, **arguments)`` compiles that instantiation on first use and launches it on
+    the current stream. Arguments go by their names in the source, and numbers take the types declared there.
+    A pointer is a C-ordered device array or None. ``shared=`` gives the bytes of dynamic shared memory.
     """
 
     declared: ClassVar[list["Kernel"]] = []
@@ -179,14 +180,27 @@ class Kernel:
             expression = self._expression(values if isinstance(values, tuple) else (values,))
             if expression not in self.expressions:
                 raise KeyError(f"{expression} is not among the declared instantiations.")
-            self._launchers[values] = lambda *args, **options: _launch(
-                self.file, expression, *args, **options
+            self._launchers[values] = partial(
+                _launch, self.file, expression, _parameters(self.file, self.name)
             )
         return self._launchers[values]
 
-    def __call__(self, grid: Any, block: Any, *arguments: Any, shared: int = 0) -> None:
+    def __call__(self, grid: Any, block: Any, /, **arguments: Any) -> None:
         """Launch a kernel that is no template."""
-        self[()](grid, block, *arguments, shared=shared)
+        self[()](grid, block, **arguments)
+
+
+def _parameters(file: str, name: str) -> dict[str, Callable[[Any], Any]]:
+    """Return a kernel's parameters in order, each with the conversion to its type. CuPy checks neither."""
+    listed = re.findall(rf"__global__ void[^{{;]*\b{name}\(([^)]*)\)", source_of(file))[0]
+    return {
+        parameter.split()[-1]: _pointer if "*" in parameter else _SCALARS[parameter.split()[0]]
+        for parameter in listed.split(",")
+    }
+
+
+def _pointer(array: DeviceArray | None) -> Any:
+    return _NULL if array is None else array
 
 
 @cache
@@ -201,10 +215,17 @@ def _compiled(library: Any, device: int, file: str, expression: str) -> Any:
         ) from error
 
 
-def _launch(file: str, expression: str, grid: Any, block: Any, *arguments: Any, shared: int = 0) -> None:
+def _launch(
+    file: str, expression: str, parameters: Any, grid: Any, block: Any, /, shared: int = 0, **arguments: Any
+) -> None:
+    if arguments.keys() != parameters.keys():
+        raise TypeError(
+            f"{expression} lacks, or does not take, {sorted(arguments.keys() ^ parameters.keys())}."
+        )
     grid, block = (size if isinstance(size, tuple) else (size,) for size in (grid, block))
     if 0 in grid:  # CuPy would launch one block
         return
     library = cupy()
     function = _compiled(library, library.cuda.runtime.getDevice(), file, expression)
-    function(grid, block, tuple(_NULL if value is None else value for value in arguments), shared_mem=shared)
+    values = tuple([convert(arguments[name]) for name, convert in parameters.items()])
+    function(grid, block, values, shared_mem=shared)

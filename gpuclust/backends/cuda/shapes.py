@@ -1,15 +1,18 @@
 """How a pass against the centres is laid out. It depends on the data's shape alone, never on the GPU."""
 
 import math
+import re
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Self
 
-from gpuclust.backends.cuda.runtime import SHARED_BYTES, ceil_div, point_width
+from gpuclust.backends.cuda.runtime import SHARED_BYTES, ceil_div, point_width, source_of
 
-THREADS = 256
-WARP = 32
-WIDE_TILE, NARROW_TILE = 0, 1
-TILES = (WIDE_TILE, NARROW_TILE)
+_DECLARED = re.findall(r"^constexpr int (\w+) = (\d+);", source_of("sizes.cuh"), re.MULTILINE)
+SIZES = SimpleNamespace(**{name: int(number) for name, number in _DECLARED})
+"""The constants of ``kernels/sizes.cuh``."""
+THREADS, WARP = SIZES.TILE_THREADS, SIZES.WARP
+TILES = (SIZES.WIDE_TILE, SIZES.NARROW_TILE)
 POINTS = (2, 4, 8, 16)
 MOST_RANGES = 528
 """Four blocks for each of an H100's 132 multiprocessors."""
@@ -32,9 +35,10 @@ class Shape:
     @classmethod
     def tile(cls, n_columns: int, itemsize: int) -> Self:
         """Return the tile that suits this many centres."""
-        narrow = n_columns <= _NARROW_CENTERS
-        code, rows, columns = (NARROW_TILE, 256, 16) if narrow else (WIDE_TILE, 512 // itemsize, 64)
-        return cls(code, rows, columns, 16 * (rows + columns + 8) * itemsize)
+        code, rows, columns = SIZES.WIDE_TILE, SIZES.WIDE_TILE_BYTES // itemsize, SIZES.WIDE_TILE_COLUMNS
+        if n_columns <= _NARROW_CENTERS:
+            code, rows, columns = SIZES.NARROW_TILE, SIZES.NARROW_TILE_ROWS, SIZES.NARROW_TILE_COLUMNS
+        return cls(code, rows, columns, SIZES.TILE_DEPTH * (rows + columns + 8) * itemsize)
 
     @classmethod
     def of(cls, n_features: int, k: int, itemsize: int) -> Self:
@@ -42,7 +46,8 @@ class Shape:
         width = point_width(n_features)
         if not width:
             return cls.tile(k, itemsize)
-        return cls(width, THREADS * min(4, 128 // (width * itemsize)), 1, 8192)
+        held = min(SIZES.POINT_ROWS, SIZES.POINT_HELD_BYTES // (width * itemsize))
+        return cls(width, THREADS * held, 1, SIZES.POINT_STAGING_BYTES)
 
     def work_per_row(self, n_features: int, k: int) -> float:
         """Return about how many instructions a row's distances take."""
@@ -74,7 +79,8 @@ class Table:
 
     groups: int
     pitch: int
-    n_bytes: int
+    shared: int
+    """Its bytes."""
 
     @classmethod
     def fitting(cls, k: int, n_features: int, used_bytes: int) -> Self | None:

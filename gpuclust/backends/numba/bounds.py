@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.backends.dense import read_only
 from gpuclust.backends.numba.jit import inlined, kernel, scratch
 from gpuclust.backends.numba.simd import (
     bits,
@@ -26,8 +27,7 @@ from gpuclust.backends.numba.simd import (
     where,
 )
 from gpuclust.backends.numba.tiles import distances_to, tiled
-from gpuclust.backends.numpy.distances import paired_squares
-from gpuclust.backends.numpy.rows import read_only
+from gpuclust.host.screen import distance_rounding, paired_squares
 
 _PROBED_SHARE = 32
 
@@ -143,7 +143,7 @@ def _nearest_bounded(
 
 
 def _grouped(centers: np.ndarray, size: int) -> np.ndarray:
-    """Return (groups, size) numbers, padded with k: the outermost centre and its nearest, and so on."""
+    """Return (groups, size) numbers, padded with k. A group is the outermost free centre and its nearest."""
     k = len(centers)
     members = np.full((-(-k // size), size), k)
     left = np.arange(k)
@@ -171,7 +171,7 @@ class Bounds:
         self.width = lane_count(centers.dtype)
         self.centers = centers
         self._set_members(_grouped(centers, self.width * -(-len(centers) // (self.width * most_groups))))
-        self.slack = (centers.shape[1] + 8) * float(np.finfo(centers.dtype).eps)
+        self.slack = distance_rounding(centers.shape[1], centers.dtype)
         self.by_range: dict[int, _RangeBounds] = {}
         d = centers.shape[1]
         # A chunk of rows stays in the level 2 cache while the groups pass by.

@@ -1,14 +1,17 @@
-"""Compiled loops of fuzzy c-means. Empty `weights` stand for all ones."""
+"""The steps of fuzzy c-means, on compiled loops. Empty `weights` stand for all ones."""
 
 from typing import Any
 
 import numpy as np
 
-from gpuclust.backends.numba.jit import inlined, kernel
+from gpuclust.backends.dense import Block, DenseSource, read_only
+from gpuclust.backends.numba.centers import center_ranges, loop_weights
+from gpuclust.backends.numba.jit import inlined, kernel, scratch
 from gpuclust.backends.numba.power import power
 from gpuclust.backends.numba.simd import (
     fma,
     item,
+    lane_count,
     lane_numbers,
     lanes,
     load,
@@ -21,6 +24,8 @@ from gpuclust.backends.numba.simd import (
     widen,
 )
 from gpuclust.backends.numba.tiles import distances_to_four, fill_tile
+from gpuclust.backends.records import FuzzySums
+from gpuclust.backends.steps import fuzzy as steps
 
 
 @inlined
@@ -34,9 +39,9 @@ def _shares(
     to: int,
     stride: int,
 ) -> Any:
-    """Write a vector a centre: the memberships times their returned sum, or that to the m if `raised`.
+    """Write each centre's shares s, or s^m if `raised`. Return the least squared distances, and Σ s.
 
-    Also returns the least squared distances. `out` has room for three more centres.
+    A membership is s / Σ s. `out` has room for three more centres.
     """
     nearest = splat(tile, np.inf)
     for first in range(0, len(centers), 4):
@@ -55,7 +60,7 @@ def _shares(
 
 
 @kernel
-def fuzzy_sums(
+def add_pulls(
     rows: np.ndarray,
     weights: np.ndarray,
     centers: np.ndarray,
@@ -128,3 +133,29 @@ def write_memberships(
         for lane in range(min(width, len(rows) - first)):
             for center in range(k):
                 out[np.uintp(first + lane), center] = item(shares, center * width + lane)
+
+
+@steps.fuzzy_sums.ranges.on("numba")
+def fuzzy_ranges(data: DenseSource, batch: np.ndarray, m: float) -> list[slice]:
+    return center_ranges(data, 4 * batch.shape[1])
+
+
+@steps.fuzzy_sums.on("numba")
+def fuzzy_sums(block: Block, batch: np.ndarray, m: float) -> FuzzySums:
+    (starts, k, d), width = batch.shape, lane_count(batch.dtype)
+    # A chunk's tiles and pulls stay in the level 2 cache.
+    chunk, sums = 2 * width * min(16, max(1, 2048 // (k + d))), np.zeros((starts, k, d + 1))
+    buffers = scratch(chunk * (d | 1), batch.dtype), scratch((k + 3) * (chunk + width), batch.dtype)
+    objectives = [
+        add_pulls(block.rows, loop_weights(block), centers, float(m), own, *buffers)
+        for centers, own in zip(read_only(batch), sums, strict=True)
+    ]
+    return FuzzySums.of_offsets(sums, batch, np.array(objectives))
+
+
+@steps.fuzzy_memberships.on("numba")
+def fuzzy_memberships(block: Block, out: np.ndarray, centers: np.ndarray, m: float) -> None:
+    buffers = (
+        scratch(size * lane_count(out.dtype), out.dtype) for size in (centers.shape[1], len(centers) + 3)
+    )
+    write_memberships(block.rows, read_only(centers), float(m), out, *buffers)

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from gpuclust.backends.numba import nearest, screen
+from gpuclust.backends.dense import DenseSource, read_only
+from gpuclust.backends.numba import nearest
+from gpuclust.backends.numba.integer_screen import MOST_FEATURES, WIDTH, RoundedRows
 from gpuclust.backends.numba.jit import scratch
-from gpuclust.backends.numba.rows import NumbaRows
-from gpuclust.backends.numba.screen import RoundedRows
 from gpuclust.backends.numba.simd import lane_count
-from gpuclust.backends.numpy.rows import read_only
-from gpuclust.backends.threads import for_each, split_rows
+from gpuclust.host.screen import rough_middle
+from gpuclust.host.threads import for_each, split_rows
 
-_SCREENED_FEATURES = 12
+SCREENED_FEATURES = 12
 """Narrower rows are always searched directly."""
 
 
@@ -33,65 +33,46 @@ def own_squares(block: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> n
     return squares
 
 
-def _middle(rows: np.ndarray) -> np.ndarray:
-    with np.errstate(all="ignore"):  # unscanned rows may not be finite, and are then all close calls
-        return rows[:: 1 + len(rows) // 64].mean(axis=0, dtype=np.float64).astype(rows.dtype)
+class Labeller:
+    """Kept for each source. Costs are rough cycles a row: they choose a route, and never change a result."""
 
+    def __init__(self, data: DenseSource) -> None:
+        self.d, self.dtype = data.n_features, data.space.dtype
+        self.rounded: RoundedRows | None = None
+        self.screens = SCREENED_FEATURES <= self.d <= MOST_FEATURES
 
-class NumbaLabelling(NumbaRows):
-    """Costs are rough cycles a row. They choose a route, and never change a result."""
+    def cost(self, k: int) -> float:
+        """Return the cost of `label`."""
+        return min(self._direct_cost(k), self._screened_cost(k, self.rounded is not None))
 
-    _rounded: RoundedRows | None = None
-    _screening_pays = True
-
-    def exact_cost(self, k: int) -> float:
-        """Return the cost of searching `k` centres directly."""
-        d, dtype = self.n_features, self.space.dtype
-        return k * (d + 1.5) / lane_count(dtype) + d * dtype.itemsize / 8
-
-    def screened_cost(self, k: int, kept: bool) -> float:
-        """Return the cost of screening them first, from rows that are `kept` rounded or are rounded anew."""
-        d = self.n_features
-        if not (self._screening_pays and k > 1 and _SCREENED_FEATURES <= d <= screen.MOST_FEATURES):
-            return np.inf
-        reading = d / 6 if kept else d * self.space.dtype.itemsize / 5
-        return k * (d / 2 + 5) / screen.WIDTH + reading + self.exact_cost(k) / 16
-
-    def labelling_cost(self, k: int) -> float:
-        """Return the cost of `find_labels`."""
-        return min(self.exact_cost(k), self.screened_cost(k, self._rounded is not None))
-
-    def keep_rounded(self, k: int) -> None:
+    def keep_rounded(self, data: DenseSource, k: int) -> None:
         """Before many passes: round the rows once, if that pays and fits in half the allowance."""
-        fits = 4 * self.values.size <= self.spare_bytes
-        if self._rounded is None and fits and self.screened_cost(k, kept=True) < self.exact_cost(k):
-            spread = np.arange(0, self.n_rows, 1 + self.n_rows // 64)
-            rounded = RoundedRows.blank(self.n_rows, _middle(self.take(spread)))
-            ranges = split_rows(self.n_rows, 128 + (1 << 19) // self.n_features)
-            for_each(lambda rows: rounded.part(rows).fill(self.block(rows)), ranges)
-            self._rounded = rounded
+        pays = self._screened_cost(k, kept=True) < self._direct_cost(k)
+        if self.rounded is None and pays and 4 * data.values.size <= data.spare_bytes:
+            spread = np.arange(0, data.n_rows, 1 + data.n_rows // 64)
+            rounded = RoundedRows.blank(data.n_rows, rough_middle(data.take(spread)))
+            spans = split_rows(data.n_rows, 128 + (1 << 19) // self.d)
+            for_each(lambda span: rounded.part(span).fill(data.rows(span)), spans)
+            self.rounded = rounded
 
-    def find_labels(self, rows: slice, block: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> None:
-        """Write the labels of a range that starts at a multiple of `screen.WIDTH`."""
-        if self.labelling_cost(len(centers)) == self.exact_cost(len(centers)):
-            search(block, centers, 0, labels)
+    def label(self, span: slice, rows: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> None:
+        """Write the labels of the rows in a range that starts at a multiple of `WIDTH`."""
+        if not self.screens or self.cost(len(centers)) == self._direct_cost(len(centers)):
+            search(rows, centers, 0, labels)
             return
-        kept = self._rounded
-        rounded = kept.part(rows) if kept else RoundedRows.blank(len(block), _middle(block)).fill(block)
+        kept = self.rounded
+        rounded = kept.part(span) if kept else RoundedRows.blank(len(rows), rough_middle(rows)).fill(rows)
         close = rounded.screen(centers, labels)
         if len(close):
-            labels[close] = search(read_only(block.take(close, axis=0)), centers, 0)[0]
-        if len(close) > 64 + len(block) / 3:  # as with tight clusters far apart
-            self._screening_pays = False
+            labels[close] = search(read_only(rows.take(close, axis=0)), centers, 0)[0]
+        if len(close) > 64 + len(rows) / 3:  # as with tight clusters far apart
+            self.screens = False
 
-    def nearest(self, rows: slice, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return a range's labels and squared distances to their centres."""
-        block = self.block(rows)
-        # The two sums round differently, so the shape alone must decide which is used.
-        if self.n_features < _SCREENED_FEATURES:
-            labels, squares, _ = search(block, centers, 1)
-            return labels, squares
-        labels = np.zeros(len(block), np.int32)
-        if len(centers) > 1:
-            self.find_labels(rows, block, centers, labels)
-        return labels, own_squares(block, centers, labels)
+    def _direct_cost(self, k: int) -> float:
+        return k * (self.d + 1.5) / lane_count(self.dtype) + self.d * self.dtype.itemsize / 8
+
+    def _screened_cost(self, k: int, kept: bool) -> float:
+        """Return the cost of screening first, from rows that are `kept` rounded or are rounded anew."""
+        reading = self.d / 6 if kept else self.d * self.dtype.itemsize / 5
+        cost = k * (self.d / 2 + 5) / WIDTH + reading + self._direct_cost(k) / 16
+        return cost if self.screens and k > 1 else np.inf

@@ -1,33 +1,37 @@
-"""Lloyd runs that remember each row's label, so that a step sums only the rows that moved."""
+"""Lloyd runs that remember each row's label and bounds, so that a step handles only rows that may move."""
 
-from typing import TYPE_CHECKING
+from operator import iadd
 
 import numpy as np
 
+from gpuclust.backends.dense import Block, DenseSource
 from gpuclust.backends.numba.bounds import Bounds
-from gpuclust.backends.numba.nearest import apply_moves, move_rows
-from gpuclust.backends.records import CenterSums
-from gpuclust.backends.runs import Run, Stopping
-from gpuclust.backends.threads import fold
-
-if TYPE_CHECKING:
-    from gpuclust.backends.numba.centers import NumbaCenters
+from gpuclust.backends.numba.centers import (
+    LEAST_RANGE_WORK,
+    center_ranges,
+    loop_weights,
+    moved_sums,
+    row_work,
+    tally,
+)
+from gpuclust.backends.numba.labelling import Labeller, own_squares
+from gpuclust.backends.numba.nearest import apply_moves
+from gpuclust.backends.records import CenterSums, ClusterCosts
+from gpuclust.backends.steps.runs import HostRun, Stopping, lloyd_update, start_lloyd
+from gpuclust.host.threads import fold
 
 _LONG_RUN = 4
 """A run that reaches this step is likely to repay a rounded copy of the rows."""
-
-
-def _add_to(sums: np.ndarray, more: np.ndarray) -> np.ndarray:
-    sums += more
-    return sums
+_BOUNDED_ROW_WORK = 24
+"""Below this, searching all centres costs a row less than keeping its bounds."""
 
 
 class Clusters:
     """One start's labels, sums and distance bounds."""
 
-    def __init__(self, data: "NumbaCenters", centers: np.ndarray, most_groups: int) -> None:
-        self.data = data
-        self.ranges = data.center_ranges(len(centers))
+    def __init__(self, data: DenseSource, centers: np.ndarray, most_groups: int) -> None:
+        self.data, self.labeller = data, data.kept(Labeller)
+        self.ranges = center_ranges(data, len(centers))
         self.bounds = Bounds(centers, most_groups) if most_groups else None
         self.steps = 0
         self.labels = np.full(data.n_rows, -1, np.int32)
@@ -36,57 +40,71 @@ class Clusters:
 
     def step(self, centers: np.ndarray) -> np.ndarray:
         """Assign the rows, and return each cluster's sums of w x and, last, of w."""
-        self.steps += 1
+        self.steps, k = self.steps + 1, len(centers)
         if self.steps == _LONG_RUN:
-            self.data.keep_rounded(len(centers))
+            self.labeller.keep_rounded(self.data, k)
         if self.bounds:
             self.bounds.move_to(centers)
 
-        def reassign(rows: slice) -> np.ndarray:
-            block = self.data.block(rows)
-            return self._moves(rows, block, self.labels[rows], self.new_labels(rows, block, centers))
+        def reassign(span: slice) -> np.ndarray:
+            block = Block(self.data, span)
+            labels = self.new_labels(block, centers)
+            return moved_sums(block.rows, k, labels, loop_weights(block), before=self.labels[span])
 
-        def recount(rows: slice) -> np.ndarray:
-            labels = self.labels[rows]
-            return self._moves(rows, self.data.block(rows), np.full_like(labels, -1), labels)
+        def recount(span: slice) -> np.ndarray:
+            block = Block(self.data, span)
+            return moved_sums(block.rows, k, self.labels[span], loop_weights(block))
 
-        if apply_moves(fold(reassign, self.ranges, _add_to), self.sums, self.peaks):
+        if apply_moves(fold(reassign, self.ranges, iadd), self.sums, self.peaks):
             self.sums[:], self.peaks[:] = 0, 0
-            apply_moves(fold(recount, self.ranges, _add_to), self.sums, self.peaks)
+            apply_moves(fold(recount, self.ranges, iadd), self.sums, self.peaks)
         return self.sums
 
-    def new_labels(self, rows: slice, block: np.ndarray, centers: np.ndarray) -> np.ndarray:
-        """Return a range's labels. With bounds, they must have been moved to `centers`."""
-        labels = np.maximum(self.labels[rows], 0) if self.bounds else np.empty(len(block), np.int32)
-        cost = self.data.labelling_cost(len(centers))
-        done = self.bounds.update(rows.start, block, labels, cost) if self.bounds else 0
-        if done < len(block):
-            self.data.find_labels(slice(rows.start + done, rows.stop), block[done:], centers, labels[done:])
+    def new_labels(self, block: Block, centers: np.ndarray) -> np.ndarray:
+        """Return a block's labels. With bounds, they must have been moved to `centers`."""
+        span, done = block.span, 0
+        labels = np.maximum(self.labels[span], 0) if self.bounds else np.empty(block.size, np.int32)
+        if self.bounds:
+            done = self.bounds.update(span.start, block.rows, labels, self.labeller.cost(len(centers)))
+        if done < block.size:
+            self.labeller.label(
+                slice(span.start + done, span.stop), block.rows[done:], centers, labels[done:]
+            )
         return labels
 
-    def _moves(
-        self, rows: slice, block: np.ndarray, labels: np.ndarray, new_labels: np.ndarray
-    ) -> np.ndarray:
-        moves = np.zeros(self.sums.shape)
-        move_rows(block, self.data.loop_weights(rows), labels, new_labels, moves)
-        return moves
 
-
-class LloydRun(Run):
+@start_lloyd.on("numba")
+class LloydRun(HostRun):
     """A run with `Clusters` for each start."""
 
-    def __init__(self, data: "NumbaCenters", batch: np.ndarray, stopping: Stopping, most_groups: int) -> None:
-        clusters = [Clusters(data, centers, most_groups) for centers in batch]
+    def __init__(self, data: DenseSource, batch: np.ndarray, stopping: Stopping) -> None:
+        work = row_work(data, batch.shape[1])
+        bounded = work > _BOUNDED_ROW_WORK and data.n_rows * work > LEAST_RANGE_WORK and stopping.max_iter > 3
+        # Of 48 bytes a row and half the unused copy of the data, the labels and weights take 12.
+        groups = min(64, (36 + data.spare_bytes // (2 * data.n_rows)) // data.space.dtype.itemsize - 1)
+        self.clusters = clusters = [Clusters(data, centers, groups * bounded) for centers in batch]
 
         # A closure, not a method: a cycle through self would keep the per-row arrays until a collection.
-        def step(batch: np.ndarray, starts: np.ndarray) -> CenterSums:
-            sums = np.array(
-                [clusters[start].step(c) for start, c in zip(starts.tolist(), batch, strict=True)]
-            )
-            return CenterSums(sums[:, :, -1], sums[:, :, :-1])
+        def accumulate(batch: np.ndarray, starts: np.ndarray) -> CenterSums:
+            return CenterSums.of(np.array([clusters[s].step(c) for s, c in zip(starts, batch, strict=True)]))
 
-        super().__init__(batch, stopping, data.space.unit_centers, step)
-        self.clusters = clusters
+        super().__init__(data, batch, stopping, accumulate, lloyd_update)
+
+    def finish(self, start: int, centers: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, ClusterCosts]:
+        if not self.clusters or not (bounds := self.clusters[start].bounds):
+            return super().finish(start, centers, order)
+        clusters, numbers = self.clusters[start], order.argsort()
+        self.release()
+        bounds.renumber(order)
+        bounds.move_to(centers)
+
+        def relabel(span: slice) -> np.ndarray:
+            block, labels = Block(clusters.data, span), clusters.labels[span]
+            labels[:] = numbers.take(labels)
+            labels[:] = clusters.new_labels(block, centers)
+            return tally(block, len(centers), labels, own_squares(block.rows, centers, labels))
+
+        return clusters.labels, ClusterCosts(*fold(relabel, clusters.ranges, iadd)[:2])
 
     def release(self) -> None:
         self.clusters.clear()

@@ -24,6 +24,9 @@ from gpuclust.backends.numba.simd import (
 )
 from gpuclust.backends.numba.tiles import distances_to_four, fill_tile
 
+_SCALAR_FEATURES = 6
+"""Up to this many features, a row is too short to gain from vectors."""
+
 
 @inlined
 def _two_nearest(tile: np.ndarray, centers: np.ndarray) -> Any:
@@ -66,19 +69,40 @@ def nearest_centers(
             store_first(squares, first, best, count)
 
 
+@inlined
+def _own_square(rows: np.ndarray, row: int, centers: np.ndarray, label: int) -> Any:
+    """Return a row's squared distance to one centre, in the centres' dtype."""
+    d, width = rows.shape[1], lanes(centers)
+    if d <= _SCALAR_FEATURES:
+        square = (item(rows, row * d) - item(centers, label * d)) ** 2
+        for f in range(1, d):
+            square += (item(rows, row * d + f) - item(centers, label * d + f)) ** 2
+        return square
+    sums, whole = splat(centers, 0), d - d % width
+    for f in range(0, whole, width):
+        prefetch(rows, row * d + f + 16 * width)
+        gap = load_first(rows, row * d + f, width, centers) - load(centers, label * d + f)
+        sums = fma(gap, gap, sums)
+    gap = load_first(rows, row * d + whole, d - whole, centers)
+    gap -= load_first(centers, label * d + whole, d - whole, centers)
+    return total(fma(gap, gap, sums))
+
+
 @kernel
 def own_squares(rows: np.ndarray, centers: np.ndarray, labels: np.ndarray, squares: np.ndarray) -> None:
     """Write each row's squared distance to the centre that its label names."""
-    d = rows.shape[1]
     for row in range(len(rows)):
-        sums = splat(rows, 0)
-        for f in range(0, d, lanes(rows)):
-            prefetch(rows, row * d + f + 16 * lanes(rows))
-            gap = load_first(rows, row * d + f, d - f, rows) - load_first(
-                centers, labels[row] * d + f, d - f, rows
-            )
-            sums = fma(gap, gap, sums)
-        squares[row] = total(sums)
+        squares[row] = _own_square(rows, row, centers, item(labels, row))
+
+
+@kernel
+def sum_scatter(rows: np.ndarray, labels: np.ndarray, centers: np.ndarray, sums: np.ndarray) -> None:
+    """Add each row's distance to its own centre, and its square, to the (k, 2) `sums`."""
+    for row in range(len(rows)):
+        label = np.uint32(item(labels, row))
+        square = _own_square(rows, row, centers, label)
+        sums[label, 0] += np.sqrt(square)
+        sums[label, 1] += square
 
 
 @kernel
@@ -120,11 +144,16 @@ def _moved(labels: np.ndarray, new_labels: np.ndarray, first: int) -> int:
 def move_rows(
     rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, new_labels: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Move the rows whose label changed between the (k, d + 1) sums of w x and w. Label -1 is no cluster."""
+    """Move the rows whose label changed between the (k, d + 1) sums of w x and w.
+
+    Label -1 is no cluster. With empty `labels`, every row is just added.
+    """
     d = rows.shape[1]
-    for start in range(0, len(rows), 512):
+    for row in range(len(labels), len(rows)):
+        _add_row(rows, row, item(weights, row) if len(weights) else 1.0, sums, item(new_labels, row))
+    for start in range(0, len(labels), 512):
         stop = min(start + 512, len(rows))
-        # Scattered rows that were labelled without being read would each wait for memory.
+        # Bounds label rows without reading them, so the ones that moved are not in cache yet.
         for first in range(start, stop if d >= 8 and item(labels, start) >= 0 else start, lanes(labels)):
             moved = _moved(labels, new_labels, first)
             while moved:

@@ -1,151 +1,115 @@
-"""The compiled loops of the neighbour search.
+"""Nearest neighbours by direct differences, skipping the blocks of rows that are too far apart."""
 
-Each row keeps its best candidates in a max-heap, ordered by distance and then by row number.
-"""
+import math
+from typing import Any
 
 import numpy as np
 
-from gpuclust.backends.numba.jit import helper, inlined, kernel
-from gpuclust.backends.numba.simd import bits, fma, item, lanes, load, lowest_bit, maximum, splat, store
-from gpuclust.backends.numba.tiles import distances_to_four
+from gpuclust.backends.dense import read_only
+from gpuclust.backends.numba.jit import scratch
+from gpuclust.backends.numba.neighbor_loops import BLOCK_ROWS, compare_blocks, empty_heaps
+from gpuclust.backends.numba.tiles import tiled
+from gpuclust.backends.space import Distance
+from gpuclust.backends.steps import neighbors as steps
+from gpuclust.host.threads import for_each, split_rows
 
-BLOCK_ROWS = 256
-"""Rows that share a bounding box."""
+_TASK_WORK = 4e9
+"""Multiply-adds in one compiled call, which Ctrl-C has to wait for."""
 
 
-@inlined
-def _sink(values: np.ndarray, numbers: np.ndarray, at: int, size: int, value: float, number: int) -> None:
-    """Replace the top of the heap that starts at `at`."""
-    start, end, hole = np.uint64(at), np.uint64(at + size), np.uint64(at)
-    one = np.uint64(1)
-    while hole + hole - start + one < end:
-        child = hole + hole - start + one
-        other = min(child + one, end - one)
-        child += np.uint64(
-            (values[other] > values[child])
-            | ((values[other] == values[child]) & (numbers[other] > numbers[child]))
+@steps.tree_features.on("numba")
+def tree_features(n_rows: int) -> float:
+    return 3
+
+
+@steps.search_blocks.on("numba")
+def search_blocks(rows: np.ndarray, queries: Any, kind: Distance, distances: Any, indices: Any) -> None:
+    """Rows are put in the order of a k-d tree, so that consecutive blocks have small bounding boxes."""
+    (n_queries, count), d = distances.shape, rows.shape[1]
+    if n_queries >= steps.FEW_QUERIES:
+        rows, names, boxes = _in_blocks(rows)
+    else:
+        everywhere = np.array([[-np.inf], [np.inf]], rows.dtype).repeat(d, axis=1)
+        boxes = np.tile(everywhere, (-(-len(rows) // BLOCK_ROWS), 1, 1))
+        names = np.arange(len(rows), dtype=np.int32)
+    asking, query_names, query_boxes = (rows, names, boxes) if queries is None else _in_blocks(queries)
+    tiles = tiled(asking)
+    values = np.full(n_queries * count, np.inf, rows.dtype)
+    numbers = np.full(n_queries * count, np.iinfo(np.int32).max, np.int32)
+    worst = scratch(len(query_boxes) * BLOCK_ROWS, rows.dtype)
+    worst[:n_queries], worst[n_queries:] = np.inf, -1
+    fixed = tiles, n_queries, rows, boxes, names, queries is None, kind == Distance.MANHATTAN, count
+    task_pairs = max(1, int(_TASK_WORK / BLOCK_ROWS**2 / (d + count + 8)))
+
+    def compare(ours: np.ndarray, theirs: np.ndarray) -> None:
+        pairs = np.stack(np.broadcast_arrays(ours, theirs), axis=-1).reshape(-1, 2)
+        compare_blocks(pairs, *fixed, values, numbers, worst, scratch(128, rows.dtype))
+
+    if queries is None:
+        groups = _groups(len(boxes), task_pairs)
+        for_each(lambda group: compare(*_pairs_within(group)), groups)
+        # Pairing group i with i XOR turn starts with near ones, and no two tasks of a turn share a row.
+        for turn in range(1, len(groups)):
+            meetings = [(group, groups[i ^ turn]) for i, group in enumerate(groups) if i < i ^ turn]
+            for_each(lambda meeting: compare(meeting[0][:, None], meeting[1]), meetings)
+    else:
+        middles = np.nan_to_num(boxes).mean(axis=1) if n_queries >= steps.FEW_QUERIES else None
+
+        def visit(task: tuple[int, int]) -> None:
+            block, start = task
+            order = np.arange(len(boxes))
+            if middles is not None:
+                order = np.abs(middles - query_boxes[block].mean(axis=0)).sum(axis=1).argsort()
+            compare(np.array(block), order[start : start + task_pairs])
+
+        for start in range(0, len(boxes), task_pairs):
+            for_each(visit, [(block, start) for block in range(len(query_boxes))])
+
+    outputs = query_names, kind == Distance.EUCLIDEAN, distances, indices
+    parts = split_rows(n_queries, (1 << 17) // count)
+    for_each(lambda part: empty_heaps(values, numbers, part.start, part.stop, *outputs), parts)
+
+
+def _groups(n_blocks: int, task_pairs: int) -> list[np.ndarray]:
+    """Cut the blocks into a power of two of groups: enough for many threads, each pair one task."""
+    least = max(min(64, n_blocks / 8), n_blocks / math.sqrt(task_pairs), min(4, n_blocks))
+    return np.array_split(np.arange(n_blocks), 2 ** math.ceil(math.log2(least)))
+
+
+def _pairs_within(group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    first, second = np.triu_indices(len(group))
+    order = np.argsort(second - first, kind="stable")
+    return group[first[order]], group[second[order]]
+
+
+def _in_blocks(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the rows in k-d order, their former positions, and each block's least and greatest values."""
+    n_rows, n_features = rows.shape
+    names = np.arange(n_rows, dtype=np.int32)
+    spans = [(0, n_rows)]
+
+    def halve(span: tuple[int, int]) -> None:
+        start, stop = span
+        part = names[start:stop]
+        widest = rows[part[:: max(1, len(part) // 64)]].var(axis=0, dtype=np.float64).argmax()
+        middle = (len(part) // BLOCK_ROWS + 1) // 2 * BLOCK_ROWS
+        part[:] = part[np.argpartition(rows[part, widest], middle)]
+        spans.extend([(start, start + middle), (start + middle, stop)])
+
+    while spans:
+        if (span := spans.pop())[1] - span[0] > BLOCK_ROWS:
+            halve(span)
+    ordered = np.empty_like(rows)
+    boxes = np.empty((-(-n_rows // BLOCK_ROWS), 2, n_features), rows.dtype)
+
+    def gather(blocks: slice) -> None:
+        part = slice(blocks.start * BLOCK_ROWS, blocks.stop * BLOCK_ROWS)
+        taken = rows.take(names[part], axis=0, out=ordered[part], mode="clip")
+        starts = np.arange(0, len(taken), BLOCK_ROWS)
+        boxes[blocks, 0], boxes[blocks, 1] = (
+            np.minimum.reduceat(taken, starts),
+            np.maximum.reduceat(taken, starts),
         )
-        if (values[child] < value) | ((values[child] == value) & (numbers[child] < number)):
-            break
-        values[hole], numbers[hole] = values[child], numbers[child]
-        hole = child
-    values[hole], numbers[hole] = value, number
 
-
-@helper
-def _offer(
-    values: np.ndarray,
-    numbers: np.ndarray,
-    worst: np.ndarray,
-    count: int,
-    row: int,
-    value: float,
-    number: int,
-) -> None:
-    at = row * count
-    if value < worst[row] or (value == worst[row] and number < numbers[at]):
-        _sink(values, numbers, at, count, value, number)
-        # Nothing beats a full heap of copies, and comparing all their numbers would take quadratic time.
-        worst[row] = values[at] if values[at] > 0 else -1
-
-
-@helper
-def _tiles_in_reach(
-    tiles: np.ndarray, start: int, stop: int, worst: np.ndarray, box: np.ndarray, manhattan: bool
-) -> int:
-    """Return a bit for each tile that has a row whose worst candidate is no nearer than the box.
-
-    The sum runs as in a distance, and rounding is monotonic, so it never exceeds a distance to a row inside.
-    """
-    d, found = box.shape[1], 0
-    for first in range(start, stop, lanes(tiles)):
-        gap = splat(tiles, 0)
-        for f in range(d):
-            x = load(tiles, first * d + f * lanes(tiles))
-            beyond = maximum(maximum(item(box, f) - x, x - item(box, d + f)), 0)
-            gap = gap + beyond if manhattan else fma(beyond, beyond, gap)
-        found |= int(bits(gap <= load(worst, first)) != 0) << ((first - start) // lanes(tiles))
-    return found
-
-
-@kernel
-def compare_blocks(
-    pairs: np.ndarray,
-    tiles: np.ndarray,
-    n_queries: int,
-    rows: np.ndarray,
-    boxes: np.ndarray,
-    names: np.ndarray,
-    mutual: bool,
-    manhattan: bool,
-    count: int,
-    values: np.ndarray,
-    numbers: np.ndarray,
-    worst: np.ndarray,
-    spare: np.ndarray,
-) -> None:
-    """For each pair (block of queries, block of rows), offer the rows to the queries.
-
-    If `mutual`, the queries are the rows, and each distance serves both. `worst` is padded with −1.
-    """
-    d, width = rows.shape[1], lanes(tiles)
-    for pair in range(len(pairs)):
-        ours, theirs = pairs[pair, 0], pairs[pair, 1]
-        start, stop = ours * BLOCK_ROWS, min((ours + 1) * BLOCK_ROWS, n_queries)
-        begin, end = theirs * BLOCK_ROWS, min((theirs + 1) * BLOCK_ROWS, len(rows))
-        both = mutual and ours != theirs
-        asking = _tiles_in_reach(tiles, start, stop, worst, boxes[theirs], manhattan)
-        asked = _tiles_in_reach(tiles, begin, end, worst, boxes[ours], manhattan) if both else 0
-        if not asking | asked:
-            continue
-        for first in range(start, stop, width):
-            wanted = -1 if asking >> ((first - start) // width) & 1 else asked
-            real = (1 << min(width, stop - first)) - 1
-            for step in range(0, end - begin, 4):
-                # Within a block, the tile's own rows come first: they give the tightest bounds.
-                offset = step + (first - start if mutual and not both else 0)
-                offset -= (end - begin + 3) // 4 * 4 if offset >= end - begin else 0
-                if not wanted >> (offset // width) & 1:
-                    continue
-                four = distances_to_four(tiles, first * d, rows, begin + offset, manhattan)
-                limit, hit = load(worst, first), 0
-                for j in range(4):
-                    hit |= bits(four[j] <= maximum(limit, item(worst, begin + offset + j) if both else -1))
-                if not hit:
-                    continue
-                for j in range(4):
-                    store(spare, j * width, four[j])
-                for row in range(begin + offset, min(begin + offset + 4, end)):
-                    at = (row - begin - offset) * width
-                    lanes_hit = bits(load(spare, at) <= load(worst, first))
-                    while lanes_hit:
-                        lane = lowest_bit(lanes_hit)
-                        lanes_hit &= lanes_hit - 1
-                        if not mutual or first + lane != row:
-                            _offer(values, numbers, worst, count, first + lane, spare[at + lane], names[row])
-                    lanes_hit = bits(load(spare, at) <= worst[row]) & real if both else 0
-                    while lanes_hit:
-                        lane = lowest_bit(lanes_hit)
-                        lanes_hit &= lanes_hit - 1
-                        _offer(values, numbers, worst, count, row, spare[at + lane], names[first + lane])
-
-
-@kernel
-def empty_heaps(
-    values: np.ndarray,
-    numbers: np.ndarray,
-    start: int,
-    stop: int,
-    names: np.ndarray,
-    root: bool,
-    distances: np.ndarray,
-    indices: np.ndarray,
-) -> None:
-    """Write the candidates of some queries, nearest first, into the rows of the result that they name."""
-    count = distances.shape[1]
-    for query in range(start, stop):
-        at = query * count
-        for last in range(count - 1, -1, -1):
-            distances[names[query], last] = np.sqrt(values[at]) if root else values[at]
-            indices[names[query], last] = numbers[at]
-            _sink(values, numbers, at, last, values[at + last], numbers[at + last])
+    for_each(gather, split_rows(len(boxes), 1024 // n_features))
+    return read_only(ordered), names, boxes

@@ -1,4 +1,4 @@
-"""The compiled reduction of all pairs by cluster. The NumPy module of this name explains the bands.
+"""The compiled reduction of all pairs by cluster. `steps.pairs` explains the bands.
 
 A sheet of distances, from a few of a band's rows to a stretch of the later rows, is written to the level 1
 cache and then reduced across and down. Clusters may so begin and end anywhere, at no cost in distances.
@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic
 
+from gpuclust.backends.dense import DenseSource, read_only
 from gpuclust.backends.index_records import PairSummary
 from gpuclust.backends.numba.jit import helper, inlined, kernel, scratch
 from gpuclust.backends.numba.simd import (
@@ -35,13 +35,14 @@ from gpuclust.backends.numba.simd import (
     widen,
 )
 from gpuclust.backends.numba.tiles import distances_to_four, tiled
-from gpuclust.backends.numpy.pairs import Band, PairReduction
-from gpuclust.backends.numpy.rows import read_only
+from gpuclust.backends.numba.vectors import call, join, shuffle
 from gpuclust.backends.space import Distance
+from gpuclust.backends.steps import pairs as steps
+from gpuclust.backends.steps.pairs import Band, PairReduction
 
 _HAS_ESTIMATES = VECTOR_BYTES == 128
 _FEW_FEATURES = 8
-"""Up to this, float64 roots are most of the work, so the multipliers relieve the divider of half."""
+"""Up to this, float64 roots are most of the work, so half of them are computed by multiplications."""
 _HEIGHT = 8
 _WIDTH = 512
 _PITCH = _WIDTH + 32
@@ -60,15 +61,9 @@ def _inverse_root(typing: Any, vector: Any) -> Any:
         if not _HAS_ESTIMATES or vector.dtype.bitwidth != 64:
             return values[0]
         register, mask = ir.VectorType(ir.DoubleType(), 8), ir.IntType(8)(-1)
-        signature = ir.FunctionType(register, [register, register, mask.type])
-        estimate = get_or_insert_function(builder.module, signature, "llvm.x86.avx512.rsqrt14.pd.512")
-
-        def pick(left: Any, right: Any, picks: range) -> Any:
-            return builder.shuffle_vector(left, right, ir.VectorType(ir.IntType(32), len(picks))(list(picks)))
-
-        halves = [pick(values[0], values[0], range(at, at + 8)) for at in (0, 8)]
-        low, high = (builder.call(estimate, [half, half, mask]) for half in halves)
-        return pick(low, high, range(16))
+        halves = [shuffle(builder, values[0], values[0], range(at, at + 8)) for at in (0, 8)]
+        parts = [call(builder, "x86.avx512.rsqrt14.pd.512", register, half, half, mask) for half in halves]
+        return join(builder, parts, 1)[0]
 
     return vector(vector), generate
 
@@ -265,3 +260,8 @@ class CompiledPairReduction(PairReduction):
             (np.zeros(room), part.reach, part.enclosure) if self.extremes else None,
         )
         return part
+
+
+@steps.pair_summary.on("numba")
+def pair_summary(data: DenseSource, order: np.ndarray, *arguments: Any) -> PairSummary:
+    return CompiledPairReduction(data.take(order), *arguments).run()

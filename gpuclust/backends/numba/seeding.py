@@ -1,10 +1,17 @@
-"""Compiled loops of greedy k-means++. Costs are summed by segments, so that a draw reads few rows."""
+"""Greedy k-means++ on compiled loops. Costs are summed by segments, so that a draw reads few rows."""
+
+from functools import partial
 
 import numpy as np
 
-from gpuclust.backends.numba.jit import kernel
-from gpuclust.backends.numba.simd import fma, lanes, load, minimum, splat, store, total, widen
-from gpuclust.backends.numba.tiles import distances_to_four
+from gpuclust.backends.dense import DenseSource, read_only
+from gpuclust.backends.numba.centers import LEAST_RANGE_WORK, row_work
+from gpuclust.backends.numba.jit import kernel, scratch
+from gpuclust.backends.numba.labelling import Labeller
+from gpuclust.backends.numba.simd import fma, lane_count, lanes, load, minimum, splat, store, total, widen
+from gpuclust.backends.numba.tiles import distances_to_four, tiled
+from gpuclust.backends.steps import seeding as steps
+from gpuclust.host.threads import for_each, split_rows
 
 SEGMENT = 256
 
@@ -86,3 +93,38 @@ def accept_and_draw(
                 trials[t] = row
             before += cost
     return accepted
+
+
+@steps.seed_plus_plus.on("numba")
+def seed_plus_plus(data: DenseSource, draws: np.ndarray) -> np.ndarray:
+    dtype = data.space.dtype
+    padded = data.n_rows + -data.n_rows % lane_count(dtype)
+    weights = np.zeros(padded, dtype)
+    weights[: data.n_rows] = 1 if data.weights is None else data.weights
+    trials = np.empty(draws.shape[2] + -draws.shape[2] % 4, np.int64)
+    closest, after = scratch(padded, dtype), scratch(len(trials) * padded, dtype)
+    costs = np.empty((len(trials), -(-padded // SEGMENT)))
+    parts = split_rows(costs.shape[1], int(1 + LEAST_RANGE_WORK / SEGMENT / row_work(data, len(trials))))
+    room = max(1 << 25, data.spare_bytes // (2 if data.kept(Labeller).rounded else 1))
+    kept_segments = room // (SEGMENT * data.n_features * dtype.itemsize)
+    kept: dict[int, np.ndarray] = {}
+
+    def try_part(points: np.ndarray, part: slice) -> None:
+        tiles = kept.get(part.start)
+        if tiles is None:
+            tiles = tiled(data.rows(slice(part.start * SEGMENT, min(part.stop * SEGMENT, data.n_rows))))
+            if part.stop <= kept_segments:
+                kept[part.start] = tiles
+        try_rows(points, tiles, part.start, part.stop, weights, closest, after, costs)
+
+    accept = partial(accept_and_draw, weights, trials, closest, after, costs)
+    chosen = np.empty(draws.shape[:2], np.int64)
+    for start, uniforms in enumerate(np.array(draws, order="C")):
+        after[:] = 1
+        costs[:] = np.add.reduceat(weights, range(0, padded, SEGMENT), dtype=np.float64)
+        accept(uniforms[0, :1])
+        closest[:] = np.inf
+        for step in range(len(uniforms)):
+            for_each(partial(try_part, read_only(data.take(trials))), parts)
+            chosen[start, step] = accept(uniforms[(step + 1) % len(uniforms)])
+    return chosen

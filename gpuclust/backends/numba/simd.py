@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpuclust.backends.numba.vectors import (
@@ -149,7 +148,7 @@ def bits(typing: Any, mask: Any) -> Any:
 @intrinsic
 def lowest_bit(typing: Any, number: Any) -> Any:
     """Return the position of the lowest set bit of a number that is not 0."""
-    return number(number), lambda _, builder, __, values: builder.cttz(values[0], cgutils.true_bit)
+    return number(number), lambda _, builder, __, values: builder.cttz(values[0], ir.IntType(1)(1))
 
 
 def _reduction(vector: Vector, combine: Callable[..., Any]) -> Any:
@@ -267,9 +266,8 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     """Start bringing the line at a flat offset, which may be out of bounds, into the level 2 cache."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        pointer = builder.bitcast(
-            _address(context, builder, array, values[0], values[1], 1)[0], cgutils.voidptr_t
-        )
+        pointer = _address(context, builder, array, values[0], values[1], 1)[0]
+        pointer = builder.bitcast(pointer, ir.IntType(8).as_pointer())
         call(builder, "prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
     return types.none(array, types.intp), generate

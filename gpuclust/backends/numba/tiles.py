@@ -11,33 +11,33 @@ import numpy as np
 
 from gpuclust.backends.numba.jit import helper, inlined, kernel, scratch
 from gpuclust.backends.numba.simd import fma, item, lane_count, lanes, load, prefetch, splat, store, transpose
-from gpuclust.backends.threads import for_each, split_rows
+from gpuclust.host.threads import for_each, split_rows
 
-# Row c is 0, 1, 2, ... held at c: a short tile repeats its last row, and so reads nothing out of bounds.
-_HELD_AT = np.minimum(np.arange(32), np.arange(32)[:, None]).astype(np.int32).ravel()
+# Entry (last, lane) is min(lane, last): a short tile repeats its last row and reads nothing out of bounds.
+_ROW_OF_LANE = np.minimum(np.arange(32), np.arange(32)[:, None]).astype(np.int32).ravel()
 
 
 @helper
 def fill_tile(rows: np.ndarray, first: int, tile: np.ndarray, at: int) -> None:
     """Write the tile of the rows from `first` on at offset `at`. Past the end, the last row is repeated."""
     d, width = rows.shape[1], lanes(rows)
-    held = 32 * (min(width, len(rows) - first) - 1)
+    last = 32 * (min(width, len(rows) - first) - 1)
     if d >= 8:
         for step in range(0, d, 8):
             f = min(step, d - 8)
             # The processor's own prefetcher cannot follow a stream a lane.
             for line in range(0, 8 * width, 64 // rows.itemsize):
                 prefetch(rows, (first + width) * d + step * width + line)
-            transpose(rows, first * d + f, d, _HELD_AT, held, 8, tile, at + f * width)
+            transpose(rows, first * d + f, d, _ROW_OF_LANE, last, 8, tile, at + f * width)
     elif d >= 2:
         for step in range(0, d, 2):
             f = min(step, d - 2)
-            transpose(rows, first * d + f, d, _HELD_AT, held, 2, tile, at + f * width)
+            transpose(rows, first * d + f, d, _ROW_OF_LANE, last, 2, tile, at + f * width)
     elif first + width <= len(rows):
         store(tile, at, load(rows, first))
     else:
         for lane in range(width):
-            tile[at + lane] = item(rows, first + item(_HELD_AT, held + lane))
+            tile[at + lane] = item(rows, first + item(_ROW_OF_LANE, last + lane))
 
 
 @kernel

@@ -10,12 +10,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-VECTOR_BYTES = 128 if "+avx512f" in FEATURES else 64
+from gpuclust.backends.numba.jit import CPU_FEATURES
+
+VECTOR_BYTES = 128 if "+avx512f" in CPU_FEATURES else 64
 I32 = ir.IntType(32)
 
 
@@ -83,7 +82,7 @@ def suffix(vector: Any) -> str:
 
 def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     signature = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), values)
+    return builder.call(builder.module.declare_intrinsic(f"llvm.{name}", fnty=signature), values)
 
 
 def math_function(name: str) -> Callable[..., Any]:

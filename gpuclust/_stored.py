@@ -1,0 +1,53 @@
+"""The schema of stored models: what a pickled, fitted estimator holds beside its parameters.
+
+Values are host arrays, plain Python values and public estimators, so a pickle names no private class.
+Any change here needs a greater `FORMAT_VERSION`, and a step in `loaded` that upgrades the format before it.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gpuclust.algorithms.flame.basins import Links
+from gpuclust.algorithms.flame.neighborhoods import Graph
+from gpuclust.algorithms.flame.solve import FlamePlan
+from gpuclust.backends.arrays import place_of, to_host
+
+FORMAT_VERSION = 1
+
+_SHARED = "labels_ backend_ n_features_in_ _columns"
+_CENTERS = f"{_SHARED} cluster_centers_ center_history_ n_iter_ objective_"
+ATTRIBUTES = {
+    "KMeans": f"{_CENTERS} inertia_",
+    "FuzzyCMeans": f"{_CENTERS} m_ memberships_ objective_history_",
+    "FLAME": f"{_SHARED} memberships_ n_clusters_ n_neighbors_ support_indices_ outlier_indices_ density_ "
+    "_metric _rows _graph _links _plan",
+    "BestK": f"{_SHARED} best_k_ best_estimator_ scores_ suggestions_ has_structure_ variance_shares_ index_ "
+    "n_samples_searched_",
+}
+"""The fitted attributes. A model that was fitted on named columns also has ``feature_names_in_``."""
+
+RECORDS: dict[str, tuple[type, str]] = {
+    "_graph": (Graph, "rows distinct distances neighbors"),
+    "_links": (Links, "left right distance"),
+    "_plan": (FlamePlan, "n_neighbors outlier_threshold by_distance tol power n_features"),
+}
+"""Attributes that are private objects. Each is stored as a dictionary of just these fields."""
+
+
+def stored(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return an estimator's attributes in the current format."""
+    state = {name: v if place_of(v) == "host" else to_host(v) for name, v in attributes.items()}
+    for name in RECORDS.keys() & state.keys():
+        state[name] = {field: getattr(state[name], field) for field in RECORDS[name][1].split()}
+    return state | {"_format_version": FORMAT_VERSION}
+
+
+def loaded(state: dict[str, Any]) -> dict[str, Any]:
+    """Return the attributes of an estimator that was stored in any format so far."""
+    state = dict(state)
+    if (version := state.pop("_format_version")) > FORMAT_VERSION:
+        raise ValueError(
+            f"This model was stored in format {version}, but this gpuclust reads up to {FORMAT_VERSION}. "
+            "Upgrade gpuclust."
+        )
+    return state | {name: RECORDS[name][0](**state[name]) for name in RECORDS.keys() & state.keys()}

@@ -1,0 +1,1 @@
+"""FLAME: density peaks, their merging, and memberships."""

@@ -1,0 +1,199 @@
+"""FLAME's third and fourth steps: sparse memberships within a tolerance, and the labels they give."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gpuclust._progress import Tick
+from gpuclust.algorithms.flame.neighborhoods import (
+    RANGE_EDGES,
+    DensityPeaks,
+    Graph,
+    neighbor_weights,
+    over_rows,
+)
+from gpuclust.backends.steps.memberships import BLOCK_COLUMNS, Corrections, MembershipSolver, MembershipSystem
+from gpuclust.host.memory import require_host_memory
+from gpuclust.host.threads import fold, for_each, split_rows
+
+_PEAK_BYTES = 28
+"""Bytes an entry while the result is put together."""
+_WAY_OUT = 'Pass n_clusters="auto" or a smaller number, or raise tol.'
+
+
+def solve_memberships(
+    graph: Graph,
+    peaks: DensityPeaks,
+    cluster: np.ndarray,
+    position: np.ndarray,
+    *,
+    by_distance: bool,
+    tol: float,
+    solver_class: type[MembershipSolver],
+    tick: Tick,
+) -> csr_array:
+    """Return the distinct rows' memberships, given each supporting object's `cluster` and `position`."""
+    n_rows, n_clusters, count = len(graph.rows), int(cluster.max()) + 1, peaks.count
+    initial_column = cluster.astype(np.int32)[peaks.basin]
+    initial_column[peaks.outliers] = n_clusters
+    if initial_column.min() == initial_column.max():
+        return _gathered(initial_column, [], initial_column, initial_column, n_clusters + 1)
+
+    # The solvers work on stretches of rows and blocks of columns, so both are put in spatial order.
+    rows = np.sort(position[peaks.basin].astype(np.int64) << 32 | np.arange(n_rows)).astype(np.int32)
+    columns = np.argsort(np.bincount(cluster, position) / np.bincount(cluster), kind="stable").astype(
+        np.int32
+    )
+    if len(peaks.outliers):
+        columns = np.append(columns, np.int32(n_clusters))
+    new_row, new_column = _inverse(rows), _inverse(columns)
+    neighbors = np.empty((n_rows, count), np.int32)
+
+    def renumber(part: slice) -> None:
+        new_row.take(graph.neighbors.take(rows[part], axis=0)[:, :count], out=neighbors[part], mode="clip")
+
+    over_rows(renumber, neighbors)
+    fixed = new_row[np.concatenate([peaks.supports, peaks.outliers])]
+    neighbors[fixed] = fixed[:, None]
+    weights = neighbor_weights(graph.distances[rows if by_distance else slice(1), :count], by_distance)
+    solver = solver_class(
+        MembershipSystem(neighbors, weights, new_column[initial_column[rows]], len(columns))
+    )
+
+    # Half of tol goes to the solver. The rest covers dropping small entries and restoring the rows' sums.
+    error, floor = tol / 2, tol / min(4 * len(columns), 32)
+    while True:
+        memberships = _gathered(
+            initial_column, _all_corrections(solver, error, floor, tick), rows, columns, n_clusters + 1
+        )
+        if _finish(memberships, tol - error):
+            return memberships
+        error, floor = error / 2, floor / 8
+
+
+def _gathered(
+    initial_column: np.ndarray,
+    pieces: list[Corrections],
+    rows: np.ndarray,
+    columns: np.ndarray,
+    n_columns: int,
+) -> csr_array:
+    """Return each row's initial guess, followed by its corrections. It empties `pieces`."""
+    sizes = np.ones(len(initial_column), np.int64)
+    for piece in pieces:
+        piece.rows = rows[piece.rows]
+        sizes[piece.rows] += piece.sizes
+    starts = np.append(0, np.cumsum(sizes))
+    starts = starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)
+    values, numbers = np.empty(starts[-1]), np.empty(starts[-1], starts.dtype)
+    values[starts[:-1]], numbers[starts[:-1]], ends = 1, initial_column, starts[1:].astype(np.int64)
+    while pieces:
+        piece = pieces.pop()
+        places = np.repeat(ends[piece.rows] - np.cumsum(piece.sizes), piece.sizes) + np.arange(
+            len(piece.values)
+        )
+        values[places], numbers[places] = piece.values, columns.take(piece.columns)
+        ends[piece.rows] -= piece.sizes
+    return csr_array((values, numbers, starts), shape=(len(initial_column), n_columns))
+
+
+def _finish(memberships: csr_array, slack: float) -> bool:
+    """Add up repeated entries and make rows sum to 1, in place. Return False if some row lacks too much."""
+    (n_rows, n_columns), values, numbers = memberships.shape, memberships.data, memberships.indices
+    starts, sizes, filled = memberships.indptr, np.zeros(n_rows + 1, memberships.indptr.dtype), 0
+
+    def finish(part: slice) -> tuple[bool, list[csr_array]]:
+        span = slice(starts[part.start], starts[part.stop])
+        entries = values[span].copy(), numbers[span].copy(), starts[part.start : part.stop + 1] - span.start
+        piece = csr_array(entries, shape=(part.stop - part.start, n_columns))
+        piece.sum_duplicates()
+        fits = _make_sums_one(piece, slack)
+        sizes[part.start + 1 : part.stop + 1] = np.diff(piece.indptr)
+        return fits, [piece]
+
+    def store(earlier: tuple[bool, list], later: tuple[bool, list]) -> tuple[bool, list]:
+        """Pieces arrive in order and only shrink, so they overwrite nothing that is still to be read."""
+        nonlocal filled
+        for piece in earlier[1] + later[1]:
+            span = slice(filled, filled := filled + piece.nnz)
+            values[span], numbers[span] = piece.data, piece.indices
+        return earlier[0] and later[0], []
+
+    fits = store(fold(finish, split_rows(n_rows, RANGE_EDGES * n_rows // len(values)), store), (True, []))[0]
+    memberships.data, memberships.indices = values[:filled], numbers[:filled]
+    memberships.indptr = np.cumsum(sizes, dtype=sizes.dtype)
+    return fits
+
+
+def _inverse(order: np.ndarray) -> np.ndarray:
+    inverse = np.empty_like(order)
+    inverse[order] = np.arange(len(order), dtype=order.dtype)
+    return inverse
+
+
+def _all_corrections(solver: MembershipSolver, error: float, floor: float, tick: Tick) -> list[Corrections]:
+    """Solve every column. The first block goes ahead, to show whether the result can fit."""
+    n_columns, first = solver.system.n_columns, BLOCK_COLUMNS
+    starts = [0, *range(first, n_columns, solver.batch_columns), n_columns]
+    pieces: dict[int, list[Corrections]] = {}
+
+    def solve(number: int) -> None:
+        columns = range(starts[number], starts[number + 1])
+        pieces[number] = solver.corrections(columns, error, floor)
+        tick(len(columns))
+
+    done = 0
+    while done < len(starts) - 1:
+        batches = range(done, min(max(1, 8 * done), len(starts) - 1))
+        for batch in [batches] if solver.threaded else [[number] for number in batches]:
+            for_each(solve, batch)
+        done = batches.stop
+        # Columns with many rows of their own have many entries, so the share solved is taken both ways.
+        share = max(starts[done] / n_columns, float(np.mean(solver.system.initial_column < starts[done])))
+        entries = sum(len(piece.values) for batch in pieces.values() for piece in batch) / share
+        require_host_memory(f"The memberships of {n_columns:,} clusters", _PEAK_BYTES * entries, _WAY_OUT)
+    return [piece for number in range(done) for piece in pieces[number]]
+
+
+def _make_sums_one(memberships: csr_array, slack: float) -> bool:
+    """Make each row sum to 1, or return False if that would move an entry by more than `slack`."""
+    np.maximum(memberships.data, 0, out=memberships.data)
+    memberships.eliminate_zeros()
+    sizes, starts = np.diff(memberships.indptr), memberships.indptr[:-1]
+    if not sizes.all():
+        return False
+    # Shares go by an entry's size, up to a cap: even for all but the tiny ones, which stay positive.
+    shares = np.minimum(memberships.data, 8 * slack)
+    step = (1 - np.add.reduceat(memberships.data, starts)) / np.add.reduceat(shares, starts)
+    if np.abs(step).max() > 1 / 8:
+        return False
+    shares *= np.repeat(step, sizes)
+    memberships.data += shares
+    np.minimum(memberships.data, 1, out=memberships.data)
+    return True
+
+
+def largest_membership(memberships: csr_array) -> np.ndarray:
+    """Return each row's column of largest membership, the first on a tie, with −1 for the last column."""
+    starts, sizes = memberships.indptr[:-1], np.diff(memberships.indptr)
+    is_top = memberships.data == np.repeat(np.maximum.reduceat(memberships.data, starts), sizes)
+    last = memberships.shape[1] - 1
+    labels = np.minimum.reduceat(np.where(is_top, memberships.indices, last), starts).astype(np.int32)
+    labels[labels == last] = -1
+    return labels
+
+
+def place(
+    distances: np.ndarray, neighbors: np.ndarray, memberships: csr_array, by_distance: bool, resolution: float
+) -> csr_array:
+    """Return the weighted mean of the neighbours' memberships. A copy of a fitted row gets that row's."""
+    n_rows, count = neighbors.shape
+    is_copy = distances[:, :1] <= resolution
+    weights = neighbor_weights(np.where(is_copy, 1, distances), by_distance)
+    weights = np.where(is_copy, np.arange(count) == 0, weights)
+    starts = np.arange(n_rows + 1) * count
+    mixture = csr_array((weights.ravel(), neighbors.ravel(), starts), shape=(n_rows, memberships.shape[0]))
+    entries = np.diff(memberships.indptr)[neighbors].sum(axis=1).clip(max=memberships.shape[1]).sum()
+    require_host_memory("The memberships of these rows", 16.0 * entries, "Pass the rows in blocks.")
+    placed = mixture @ memberships
+    placed.sort_indices()
+    return placed

@@ -1,0 +1,155 @@
+"""Fuzzy c-means: restarts, and a fuzzifier that does not collapse the centres."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from gpuclust._progress import Tick, silent
+from gpuclust.algorithms.kmeans.lloyd import lloyd, total_variance
+from gpuclust.algorithms.kmeans.seeding import search_sample, starting_centers
+from gpuclust.algorithms.kmeans.solve import PATH_VALUES, KMeansPlan, Solution, solve_kmeans
+from gpuclust.algorithms.random_streams import RandomStreams
+from gpuclust.backends.source import Source
+from gpuclust.backends.steps.fuzzy import fuzzy_sums
+from gpuclust.backends.steps.runs import Status, Stopping, start_fuzzy, starts_per_batch
+from gpuclust.host.distances import CenterGaps
+
+COLLAPSED = 0.25
+"""Centres have collapsed when their gap is less than this share of that between k-means centres."""
+LEAST_AUTO_M = 1.01
+REFERENCE_STEPS = 12
+"""Lloyd steps that turn a start into k-means centres good enough to choose m by. A warning needs fewer."""
+
+
+@dataclass(frozen=True)
+class FuzzyPlan:
+    """Checked parameters."""
+
+    init: str | np.ndarray
+    """A method, or (k, d) working centres."""
+    m: float | None
+    """None chooses it."""
+    n_init: int
+    max_iter: int
+    tol: float
+    advise: bool = True
+    """Whether to look for a `safe_m` when a given m collapses the centres."""
+    objective = "fuzzy"
+    allows_warm_starts = False
+
+    def for_trial(self, start: None) -> Self:
+        """Return the plan for one k of a search."""
+        return replace(self, advise=False)
+
+    def for_winner(self, start: np.ndarray, centers: np.ndarray, same_rows: bool) -> Self:
+        """Return the plan for a search's best k on all rows: a fresh fit."""
+        return self
+
+
+@dataclass
+class FuzzySolution(Solution):
+    """The best start of a fuzzy fit."""
+
+    m: float = 2.0
+    collapsed: bool = False
+    safe_m: float | None = None
+    """Where a given m collapsed the centres, one to try."""
+
+
+def _lower(m: float) -> float:
+    return round(1 + 0.6 * (m - 1), 6)
+
+
+def solve_cmeans(
+    data: Source, k: int, plan: FuzzyPlan, streams: RandomStreams, tick: Tick = silent
+) -> FuzzySolution:
+    """Fit with the plan's m, or with the first of 2, 1.6, 1.36, ... that keeps the centres apart."""
+    threshold = plan.tol**2 * total_variance(data) if plan.tol else -1.0
+    stopping = Stopping(plan.max_iter, threshold, keep_path=k * data.n_features <= PATH_VALUES)
+    sample, starts, hard = _starts(data, k, plan, streams)
+    least_gaps = COLLAPSED * np.array([CenterGaps(centers).nearest for centers in hard])
+    # A centre that starts from k-means is compared with its own gap there, which also shows a small cluster's
+    # centre drifting into a large one. Other starts have no such pairing, so they use the least gap.
+    if hard is not starts or plan.m is not None:
+        least_gaps = least_gaps.min(axis=1)
+
+    def lower_until_apart(rows: Source, starts: np.ndarray, m: float, stopping: Stopping) -> FuzzySolution:
+        while True:
+            lower = _lower(m)
+            last = lower < LEAST_AUTO_M
+            # From k-means centres, a collapse can be seen coming and need not be run to its slow end.
+            solution = _best_start(rows, starts, least_gaps, m, stopping, tick, hard is starts and not last)
+            if last or not solution.collapsed:
+                return solution
+            m = lower
+
+    trial = replace(stopping, keep_path=False)
+    if plan.m is None:
+        m = 2.0 if sample is data else lower_until_apart(sample, starts, 2.0, trial).m
+        return lower_until_apart(data, starts, m, stopping)
+    solution = _best_start(data, starts, least_gaps, plan.m, stopping, tick, give_up=False)
+    if solution.collapsed and plan.advise:
+        solution.safe_m = min(2.0, _lower(plan.m))
+        # A run of a fixed length should not take several times as long for the sake of its warning.
+        if plan.tol:
+            solution.safe_m = lower_until_apart(sample, hard, solution.safe_m, trial).m
+    return solution
+
+
+def _starts(
+    data: Source, k: int, plan: FuzzyPlan, streams: RandomStreams
+) -> tuple[Source, np.ndarray, np.ndarray]:
+    """Return a sample, the starts, and the k-means centres that each start leads to."""
+    if not isinstance(plan.init, str):
+        sample = data.sample(max(4096, 32 * k), streams.rng("sample")).gathered()
+        starts = plan.init[None]
+    else:
+        sample = search_sample(data, k, streams)
+        if plan.init == "k-means":
+            fits = (
+                solve_kmeans(sample, k, KMeansPlan(), streams.child("k-means", i)) for i in range(plan.n_init)
+            )
+            starts = np.stack([fit.centers for fit in fits])
+            return sample, starts, starts
+        starts = starting_centers(
+            data if plan.init == "random" else sample, k, plan.init, range(plan.n_init), streams
+        )
+    stopping = Stopping(REFERENCE_STEPS // (1 if plan.m is None else 3), 0.0)
+    hard = np.stack([lloyd(sample, start[None], stopping).centers[0] for start in starts])
+    if isinstance(plan.init, str):
+        # Equal centres stay equal under the fuzzy update, so such starts use their k-means centres.
+        twins = [len({center.tobytes() for center in start + 0.0}) < k for start in starts]
+        starts[twins] = hard[twins]
+    return sample, starts, hard
+
+
+def _best_start(
+    data: Source,
+    starts: np.ndarray,
+    least_gaps: np.ndarray,
+    m: float,
+    stopping: Stopping,
+    tick: Tick,
+    give_up: bool,
+) -> FuzzySolution:
+    size = data.run(starts_per_batch, starts.shape[1])
+
+    def run_batch(first: int) -> tuple[float, FuzzySolution]:
+        run = data.run(start_fuzzy, starts[first : first + size], m, stopping)
+        next_look = 4
+        while Status.RUNNING in run.status.tolist():
+            before = int(run.n_iter.sum())
+            run.advance()
+            tick(int(run.n_iter.sum()) - before)
+            if give_up and len(starts) == 1 and run.n_iter[0] >= next_look:
+                next_look += 1 + next_look // 2
+                # Back ends return from `advance` at different steps, so only a sure collapse may end the run.
+                if (CenterGaps(run.centers[0]).nearest < least_gaps[0] / 4).any():
+                    break
+        scores = data.run(fuzzy_sums, run.centers, m).objective if len(starts) > 1 else np.zeros(1)
+        best = int(scores.argmin())
+        collapsed = (CenterGaps(run.centers[best]).nearest < least_gaps[first + best]).any()
+        return scores[best], FuzzySolution(run, best, m, bool(collapsed))
+
+    return min(map(run_batch, range(0, len(starts), size)), key=lambda result: result[0])[1]

@@ -1,0 +1,86 @@
+"""Starts k-means from an earlier solution, usually one at another k.
+
+Every cluster is split, the halves settle, and Ward's criterion merges them down to k. That spends the centres
+where they gain most, even on a small cluster beside large ones, and mends the earlier solution's faults.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gpuclust.algorithms.kmeans.far_groups import far_groups
+from gpuclust.algorithms.kmeans.lloyd import lloyd
+from gpuclust.algorithms.kmeans.swaps import LEAST_GAIN, split_worst
+from gpuclust.backends.source import Source
+from gpuclust.backends.steps.centers import cluster_costs, swap_costs
+from gpuclust.backends.steps.runs import Stopping
+from gpuclust.host.distances import CenterGaps
+from gpuclust.host.screen import squared_norms
+
+SETTLING_STEPS = 4
+ADOPTIONS = 4
+
+
+def warm_start(
+    data: Source, k: int, solved: Mapping[int, np.ndarray], rng: np.random.Generator
+) -> np.ndarray:
+    """Return `k` centres made from the nearest of the `solved` ones."""
+    centers = solved[min(solved, key=lambda other: (abs(other - k), -other))]
+    count = min(max(2 * len(centers), k + k // 2), data.n_rows) - len(centers)
+    costs = data.run(cluster_costs, centers[None])
+    if not costs.cost.any():
+        return np.resize(centers, (k, data.n_features))
+    # Halving a round cluster saves about its cost over the number of features.
+    far = far_groups(data, centers, costs.cost.mean() / (4 * data.n_features))
+    halves = np.concatenate([split_worst(data, centers, costs, count, rng), data.take(far)])[: data.n_rows]
+    return _settled_and_merged(data, halves, k)
+
+
+def adopt_far_groups(data: Source, centers: np.ndarray) -> np.ndarray:
+    """Return centres whose SSE is at most that of `centers`, after offering some to small far groups."""
+    for _ in range(ADOPTIONS if len(centers) > 1 else 0):
+        costs = data.run(swap_costs, centers[None])
+        # Merging two clusters, once the others settle, can cost a quarter of removing the centre of one.
+        far = data.take(far_groups(data, centers, costs.removal.min() / 4))
+        if not len(far):
+            break
+        # Ward's criterion cannot foresee that settling, so the best group also gets a centre regardless.
+        forced = np.concatenate([ward_merged(centers, costs.weight[0], len(centers) - 1), far[:1]])
+        merged = _settled_and_merged(data, np.concatenate([centers, far]), len(centers))
+        trials = lloyd(data, np.stack([merged, forced]), Stopping(SETTLING_STEPS, 0.0)).centers
+        errors = data.run(cluster_costs, trials).cost.sum(axis=1)
+        if errors.min() < costs.cost.sum():
+            centers = trials[errors.argmin()]
+        if errors.min() > (1 - 10 * LEAST_GAIN) * costs.cost.sum():
+            break
+    return centers
+
+
+def _settled_and_merged(data: Source, centers: np.ndarray, k: int) -> np.ndarray:
+    settled = lloyd(data, centers[None], Stopping(SETTLING_STEPS, 0.0)).centers
+    merged = ward_merged(settled[0].astype(np.float64), data.run(cluster_costs, settled).weight[0], k)
+    return data.space.centers_from_means(merged)
+
+
+def ward_merged(centers: np.ndarray, weights: np.ndarray, k: int) -> np.ndarray:
+    """Merge the two clusters that add the least SSE until `k` are left, and return their centres."""
+    centers, weights = centers.copy(), np.maximum(weights, 2.0**-30)
+    alive = np.ones(len(centers), bool)
+
+    def cheapest(cluster: int) -> tuple[float, int]:
+        costs = squared_norms(centers - centers[cluster]) / (1 / weights + 1 / weights[cluster])
+        costs[~alive] = costs[cluster] = np.inf
+        return costs.min(), costs.argmin()
+
+    # A merge never makes another one cheaper, so an outdated cost is a lower bound until it is looked at.
+    bounds = 0.999 * CenterGaps(centers).nearest ** 2 / (1 / weights + 1 / weights.min())
+    for _ in range(len(centers) - k):
+        while True:
+            kept = int(bounds.argmin())
+            bounds[kept], partner = cheapest(kept)
+            if bounds[kept] <= bounds.min():
+                break
+        weights[kept] += weights[partner]
+        centers[kept] += (centers[partner] - centers[kept]) * (weights[partner] / weights[kept])
+        alive[partner], bounds[partner] = False, np.inf
+    return centers[alive]

@@ -1,0 +1,67 @@
+"""The steps that draw rows by their cost, on a GPU: the host code of ``seeding.cu``."""
+
+import numpy as np
+
+from gpuclust.backends.cuda import runtime
+from gpuclust.backends.cuda.centers import BATCH_BYTES, assigned_blocks
+from gpuclust.backends.cuda.passes import MOST_STARTS
+from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
+from gpuclust.backends.cuda.shapes import SIZES, THREADS, WARP
+from gpuclust.backends.cuda.source import Block, DeviceSource
+from gpuclust.backends.records import DrawnRows
+from gpuclust.backends.steps import seeding as steps
+
+TRY_CANDIDATES = Kernel("seeding.cu", "try_candidates", FLOATS)
+CHOOSE_CANDIDATE = Kernel("seeding.cu", "choose_candidate", FLOATS)
+DRAW_ROWS = Kernel("seeding.cu", "draw_rows", FLOATS)
+
+
+@steps.draw_rows.on("cuda")
+def draw_rows(
+    data: DeviceSource, centers: np.ndarray, slope: float, floor: np.ndarray, seed: int
+) -> DrawnRows:
+    rule = {"slope": slope, "floors": runtime.upload(floor, np.float64), "seed": seed}
+
+    def of_block(block: Block, labels: DeviceArray, costs: DeviceArray) -> np.ndarray:
+        count, drawn = runtime.zeros(1, np.uint64), runtime.empty((block.size, 2), np.float64)
+        rows = {"costs": costs, "weights": block.weights, "n": block.size, "labels": labels}
+        out = {"first_row": data.first_row + block.start, "count": count, "drawn": drawn}
+        DRAW_ROWS[costs.dtype](ceil_div(block.size, THREADS), THREADS, **rows, **rule, **out)
+        return runtime.download(drawn[: int(runtime.download(count)[0])])
+
+    drawn = np.concatenate([of_block(*assigned) for assigned in assigned_blocks(data, centers)])
+    drawn = drawn[np.argsort(drawn[:, 0])]
+    return DrawnRows(drawn[:, 0].astype(np.int64), drawn[:, 1].copy())
+
+
+@steps.seed_plus_plus.on("cuda")
+def seed_plus_plus(data: DeviceSource, draws: np.ndarray) -> np.ndarray:
+    per_start = draws.shape[2] * (data.n_rows + data.n_features) * data.space.dtype.itemsize
+    size = min(max(1, min(BATCH_BYTES, runtime.free_bytes() // 4) // per_start), MOST_STARTS)
+    return np.concatenate([_seed(data, draws[first : first + size]) for first in range(0, len(draws), size)])
+
+
+def _seed(data: DeviceSource, draws: np.ndarray) -> np.ndarray:
+    (starts, k, trials), (n, d), dtype = draws.shape, data.values.shape, data.space.dtype
+    rows, tile = data.resident, SIZES.NARROW_TILE_ROWS
+    state = {"weights": data.whole_weights(), "n": n, "d": d, "trials": trials}
+    candidates = state["candidates"] = runtime.empty((starts, trials, d), dtype)
+    state["winners"] = runtime.empty(starts, np.int64)
+    state["squares"] = runtime.empty((starts, trials, n), dtype)
+    state["sums"] = runtime.empty((starts, trials, ceil_div(n, tile)), np.float64)
+    positions, chosen = runtime.zeros(starts * trials, np.int64), runtime.empty((starts, k), np.int64)
+    choice = {"draws": runtime.upload(draws, np.float64), "k": k, "positions": positions, "chosen": chosen}
+    steps_per_wait = max(1, int(data.work_per_wait / (starts * n * 64 * (d + 16))))
+    for step in range(-1, k):
+        state["step"] = step
+        for block in data.blocks(tile):
+            grid = (ceil_div(block.size, tile), starts)
+            TRY_CANDIDATES[dtype](grid, THREADS, rows=block.rows, first_row=block.start, **state)
+        CHOOSE_CANDIDATE[dtype](
+            starts, WARP * min(trials, 16), rows=rows, **state, **choice, shared=8 * trials
+        )
+        if rows is None:
+            runtime.upload_into(candidates, data.take(runtime.download(positions)).reshape(starts, trials, d))
+        elif (step + 2) % steps_per_wait == 0:
+            runtime.wait()
+    return runtime.download(chosen)

@@ -1,0 +1,29 @@
+"""The Numba back end: the threads' executor, with compiled versions of the hot steps."""
+
+import numba
+import numpy as np
+
+# Importing these registers their versions.
+from gpuclust.backends.numba import (  # noqa: F401
+    centers,
+    distances,
+    fuzzy,
+    indices,
+    lloyd,
+    memberships,
+    neighbors,
+    pairs,
+    scan,
+    seeding,
+)
+from gpuclust.backends.threaded import ThreadExecutor
+
+EXECUTOR = ThreadExecutor("numba")
+
+
+def compiles() -> bool:
+    """Return False if the user has turned compilation off, and raise if a loop on vectors cannot be built."""
+    if numba.config.DISABLE_JIT:
+        return False
+    scan.extent_of(np.zeros((1, 64), np.float32))
+    return True

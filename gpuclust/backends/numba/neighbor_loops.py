@@ -1,0 +1,151 @@
+"""The compiled loops of the neighbour search.
+
+Each row keeps its best candidates in a max-heap, ordered by distance and then by row number.
+"""
+
+import numpy as np
+
+from gpuclust.backends.numba.jit import helper, inlined, kernel
+from gpuclust.backends.numba.simd import bits, fma, item, lanes, load, lowest_bit, maximum, splat, store
+from gpuclust.backends.numba.tiles import distances_to_four
+
+BLOCK_ROWS = 256
+"""Rows that share a bounding box."""
+
+
+@inlined
+def _sink(values: np.ndarray, numbers: np.ndarray, at: int, size: int, value: float, number: int) -> None:
+    """Replace the top of the heap that starts at `at`."""
+    start, end, hole = np.uint64(at), np.uint64(at + size), np.uint64(at)
+    one = np.uint64(1)
+    while hole + hole - start + one < end:
+        child = hole + hole - start + one
+        other = min(child + one, end - one)
+        child += np.uint64(
+            (values[other] > values[child])
+            | ((values[other] == values[child]) & (numbers[other] > numbers[child]))
+        )
+        if (values[child] < value) | ((values[child] == value) & (numbers[child] < number)):
+            break
+        values[hole], numbers[hole] = values[child], numbers[child]
+        hole = child
+    values[hole], numbers[hole] = value, number
+
+
+@helper
+def _offer(
+    values: np.ndarray,
+    numbers: np.ndarray,
+    worst: np.ndarray,
+    count: int,
+    row: int,
+    value: float,
+    number: int,
+) -> None:
+    at = row * count
+    if value < worst[row] or (value == worst[row] and number < numbers[at]):
+        _sink(values, numbers, at, count, value, number)
+        # Nothing beats a full heap of copies, and comparing all their numbers would take quadratic time.
+        worst[row] = values[at] if values[at] > 0 else -1
+
+
+@helper
+def _tiles_in_reach(
+    tiles: np.ndarray, start: int, stop: int, worst: np.ndarray, box: np.ndarray, manhattan: bool
+) -> int:
+    """Return a bit for each tile that has a row whose worst candidate is no nearer than the box.
+
+    The sum runs as in a distance, and rounding is monotonic, so it never exceeds a distance to a row inside.
+    """
+    d, found = box.shape[1], 0
+    for first in range(start, stop, lanes(tiles)):
+        gap = splat(tiles, 0)
+        for f in range(d):
+            x = load(tiles, first * d + f * lanes(tiles))
+            beyond = maximum(maximum(item(box, f) - x, x - item(box, d + f)), 0)
+            gap = gap + beyond if manhattan else fma(beyond, beyond, gap)
+        found |= int(bits(gap <= load(worst, first)) != 0) << ((first - start) // lanes(tiles))
+    return found
+
+
+@kernel
+def compare_blocks(
+    pairs: np.ndarray,
+    tiles: np.ndarray,
+    n_queries: int,
+    rows: np.ndarray,
+    boxes: np.ndarray,
+    names: np.ndarray,
+    mutual: bool,
+    manhattan: bool,
+    count: int,
+    values: np.ndarray,
+    numbers: np.ndarray,
+    worst: np.ndarray,
+    spare: np.ndarray,
+) -> None:
+    """For each pair (block of queries, block of rows), offer the rows to the queries.
+
+    If `mutual`, the queries are the rows, and each distance serves both. `worst` is padded with −1.
+    """
+    d, width = rows.shape[1], lanes(tiles)
+    for pair in range(len(pairs)):
+        ours, theirs = pairs[pair, 0], pairs[pair, 1]
+        start, stop = ours * BLOCK_ROWS, min((ours + 1) * BLOCK_ROWS, n_queries)
+        begin, end = theirs * BLOCK_ROWS, min((theirs + 1) * BLOCK_ROWS, len(rows))
+        both = mutual and ours != theirs
+        asking = _tiles_in_reach(tiles, start, stop, worst, boxes[theirs], manhattan)
+        asked = _tiles_in_reach(tiles, begin, end, worst, boxes[ours], manhattan) if both else 0
+        if not asking | asked:
+            continue
+        for first in range(start, stop, width):
+            wanted = -1 if asking >> ((first - start) // width) & 1 else asked
+            real = (1 << min(width, stop - first)) - 1
+            for step in range(0, end - begin, 4):
+                # Within a block, the tile's own rows come first: they give the tightest bounds.
+                offset = step + (first - start if mutual and not both else 0)
+                offset -= (end - begin + 3) // 4 * 4 if offset >= end - begin else 0
+                if not wanted >> (offset // width) & 1:
+                    continue
+                four = distances_to_four(tiles, first * d, rows, begin + offset, manhattan)
+                limit, hit = load(worst, first), 0
+                for j in range(4):
+                    hit |= bits(four[j] <= maximum(limit, item(worst, begin + offset + j) if both else -1))
+                if not hit:
+                    continue
+                for j in range(4):
+                    store(spare, j * width, four[j])
+                for row in range(begin + offset, min(begin + offset + 4, end)):
+                    at = (row - begin - offset) * width
+                    lanes_hit = bits(load(spare, at) <= load(worst, first))
+                    while lanes_hit:
+                        lane = lowest_bit(lanes_hit)
+                        lanes_hit &= lanes_hit - 1
+                        if not mutual or first + lane != row:
+                            _offer(values, numbers, worst, count, first + lane, spare[at + lane], names[row])
+                    lanes_hit = bits(load(spare, at) <= worst[row]) & real if both else 0
+                    while lanes_hit:
+                        lane = lowest_bit(lanes_hit)
+                        lanes_hit &= lanes_hit - 1
+                        _offer(values, numbers, worst, count, row, spare[at + lane], names[first + lane])
+
+
+@kernel
+def empty_heaps(
+    values: np.ndarray,
+    numbers: np.ndarray,
+    start: int,
+    stop: int,
+    names: np.ndarray,
+    root: bool,
+    distances: np.ndarray,
+    indices: np.ndarray,
+) -> None:
+    """Write the candidates of some queries, nearest first, into the rows of the result that they name."""
+    count = distances.shape[1]
+    for query in range(start, stop):
+        at = query * count
+        for last in range(count - 1, -1, -1):
+            distances[names[query], last] = np.sqrt(values[at]) if root else values[at]
+            indices[names[query], last] = numbers[at]
+            _sink(values, numbers, at, last, values[at + last], numbers[at + last])

@@ -1,1 +1,0 @@
-"""The NumPy back end: the readable definition of each primitive."""

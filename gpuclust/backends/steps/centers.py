@@ -1,0 +1,119 @@
+"""The steps of k-means.
+
+Centres are C-ordered host arrays of the working dtype: (k, d), or (starts, k, d) for a `batch`. A row belongs
+to its nearest centre, the lowest number on a tie. Every step makes the same choice, and one start's result
+does not depend on the others in its batch.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.dense import Block, DenseSource
+from gpuclust.backends.records import CenterSums, ClusterCosts, FarRows, SwapCosts
+from gpuclust.backends.source import PerRow, Source
+from gpuclust.backends.step import Composite, Step, Versioned, reduction, row_map, starts_iteration
+from gpuclust.backends.steps.screened_rows import screened
+from gpuclust.host.memory import Output
+from gpuclust.host.screen import paired_squares
+
+LABELS = Output((), np.int32, "The labels")
+
+
+@Versioned
+def center_ranges(data: DenseSource, k: int) -> list[slice]:
+    """Cut the rows for a pass against `k` centres."""
+    # Rounding up lets nearby k share their ranges, and so their screens.
+    return data.ranges(min(1 << (k + data.n_features).bit_length(), 2048), 1 << 19)
+
+
+def by_centers(data: DenseSource, centers: np.ndarray, *_: Any) -> list[slice]:
+    """Cut the rows for a step whose first argument is the centres."""
+    return center_ranges[data.backend](data, centers.shape[-2])
+
+
+@Versioned
+def nearest(block: Block, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows' labels, and their squared distances to those centres."""
+    rows = screened(block)
+    labels = rows.nearest(centers[None])[0]
+    return labels, paired_squares(rows.rows, centers.take(labels, axis=0))
+
+
+@Versioned
+def two_nearest(block: Block, centers: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return `nearest`, and the squared distances to the second nearest centres."""
+    rows, (labels, squares) = screened(block), nearest.definition(block, centers)
+    seconds = rows.nearest(centers[None], without=labels)[0] if len(centers) > 1 else labels
+    return labels, squares, paired_squares(rows.rows, centers.take(seconds, axis=0))
+
+
+@Versioned
+def tally(block: Block, k: int, labels: np.ndarray, squares: np.ndarray, seconds: Any = None) -> np.ndarray:
+    """Return the fields of `SwapCosts` as a (3, k) array. Without `seconds`, the last is zero."""
+    sums, weights = np.zeros((3, k)), block.weights
+    sums[0] = np.bincount(labels, weights, k)
+    for field, term in enumerate([squares] if seconds is None else [squares, seconds - squares], 1):
+        sums[field] = np.bincount(labels, term if weights is None else term * weights, k)
+    return sums
+
+
+def _tallies(block: Block, batch: np.ndarray, find: Versioned) -> np.ndarray:
+    each = [tally[block.backend](block, len(c), *find[block.backend](block, c)) for c in batch]
+    return np.array(each).swapaxes(0, 1)
+
+
+@starts_iteration
+@reduction(by_centers)
+def center_sums(block: Block, batch: np.ndarray) -> CenterSums:
+    """Assign the rows, and sum them by cluster."""
+    rows = screened(block)
+    return CenterSums.of(rows.sum_by_label(rows.nearest(batch), batch.shape[1]))
+
+
+@reduction(by_centers)
+def cluster_costs(block: Block, batch: np.ndarray) -> ClusterCosts:
+    """Assign the rows, and sum their squared distances by cluster."""
+    return ClusterCosts(*_tallies(block, batch, nearest)[:2])
+
+
+@reduction(by_centers)
+def swap_costs(block: Block, batch: np.ndarray) -> SwapCosts:
+    """Assign the rows, and sum their squared distances to the two nearest centres by cluster."""
+    return SwapCosts(*_tallies(block, batch, two_nearest))
+
+
+@reduction(by_centers)
+def farthest_rows(block: Block, centers: np.ndarray, count: int) -> FarRows:
+    """Find up to `count` rows of positive weight that are farthest from their centres."""
+    labels, squares = nearest[block.backend](block, centers)
+    index = np.arange(block.size) if block.weights is None else np.flatnonzero(block.weights)
+    if len(index) > count:
+        index = index[squares[index] >= np.partition(squares[index], -count)[-count]]
+    return FarRows.top(count, index + block.first_row, squares[index].astype(np.float64), labels[index])
+
+
+@row_map(by_centers, lambda *_: LABELS)
+def label_rows(block: Block, out: np.ndarray, centers: np.ndarray) -> None:
+    """Give each row the number of its nearest centre."""
+    out[:] = screened(block).nearest(centers[None])[0]
+
+
+@reduction(lambda data, _, centers: by_centers(data, centers), per_row=1)
+def _label_and_tally(block: Block, labels: np.ndarray, centers: np.ndarray) -> ClusterCosts:
+    labels[:], squares = nearest[block.backend](block, centers)
+    return ClusterCosts(*tally[block.backend](block, len(centers), labels, squares)[:2])
+
+
+@Step
+def assign(data: DenseSource, centers: np.ndarray) -> tuple[PerRow, ClusterCosts]:
+    """Return `label_rows` and `cluster_costs` together."""
+    labels = np.empty(data.n_rows, np.int32)
+    return labels, data.run(_label_and_tally, labels, centers)
+
+
+@Composite
+def predict(data: Source, centers: np.ndarray, metric: str, check: Callable[[], Source]) -> PerRow:
+    """Label new rows by centres in the user's units. `check` raises for faults, and prepares the source."""
+    return check().run(label_rows, data.space.centers_to_working(centers))

@@ -1,0 +1,152 @@
+"""Iteration: a run moves a batch of starts by an update rule until each one stops."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backends.records import CenterSums, ClusterCosts, FuzzySums
+from gpuclust.backends.source import PerRow, Source
+from gpuclust.backends.step import Composite, Step, starts_iteration
+from gpuclust.backends.steps.centers import assign, center_sums
+from gpuclust.backends.steps.fuzzy import fuzzy_sums
+
+
+class Status(IntEnum):
+    """Where one start stands."""
+
+    RUNNING = 0
+    CONVERGED = 1
+    OUT_OF_STEPS = 2
+    STALLED = 3
+    """The update rule could not take a step. The algorithm takes it, and calls `resume`."""
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """When a start ends, and whether its path is kept."""
+
+    max_iter: int
+    threshold: float
+    """Converged when the centres' summed squared movement is at most this. Negative: never."""
+    keep_path: bool = False
+
+
+def move_centers(centers: np.ndarray, sums: CenterSums, unit_length: bool) -> np.ndarray:
+    """Return each cluster's mean, or its direction, in the centres' dtype. A cluster without one stays."""
+    divisor = np.sqrt(np.einsum("...f,...f", sums.total, sums.total)) if unit_length else sums.weight
+    if divisor.min() > 0:
+        return (sums.total / divisor[..., None]).astype(centers.dtype, copy=False)
+    moved, movable = centers.copy(), divisor > 0
+    moved[movable] = sums.total[movable] / divisor[movable][:, None]
+    return moved
+
+
+class Update(NamedTuple):
+    """What an update rule makes of the sums of some starts."""
+
+    centers: np.ndarray
+    stalled: np.ndarray | None = None
+    """Which starts cannot take this step, if any."""
+    objective: np.ndarray | None = None
+
+
+def lloyd_update(centers: np.ndarray, sums: CenterSums, unit_length: bool) -> Update:
+    """Move each centre to the mean of its rows. A start with an empty cluster stalls."""
+    stalled = sums.weight.min(axis=1) <= 0 if sums.weight.min() <= 0 else None
+    return Update(move_centers(centers, sums, unit_length), stalled)
+
+
+def fuzzy_update(centers: np.ndarray, sums: FuzzySums, unit_length: bool) -> Update:
+    """Move each centre to the mean of all rows, weighted by their memberships."""
+    return Update(move_centers(centers, sums, unit_length), objective=sums.objective)
+
+
+class Run(ABC):
+    """Moves a batch of starts, and freezes each as it ends. The attributes are current after `advance`."""
+
+    def __init__(self, data: Source, centers: np.ndarray, stopping: Stopping) -> None:
+        self.data, self.centers, self.stopping = data, centers.copy(), stopping
+        self.n_iter = np.zeros(len(centers), np.int64)
+        self.status = np.zeros(len(centers), np.int32)
+        self.paths: list[list[np.ndarray]] = [[start] for start in centers]
+        """Per start: the first centres and, with `keep_path`, those after each step."""
+        self.objectives: list[list[float]] = [[] for _ in centers]
+        """Per start, if the rule has an objective: its value at the centres that each step began with."""
+
+    @abstractmethod
+    def advance(self) -> None:
+        """Move every running start by at least one step, and return within a fraction of a second."""
+
+    def resume(self, start: int, centers: np.ndarray, may_converge: bool) -> None:
+        """Count `centers` as the next step of a stalled start."""
+        self.status[start] = Status.RUNNING
+        threshold = self.stopping.threshold if may_converge else -1.0
+        self._take_step(np.array([start]), self.centers[[start]], centers[None], threshold)
+
+    def finish(self, start: int, centers: np.ndarray, order: np.ndarray) -> tuple[PerRow, ClusterCosts]:
+        """End on an assignment to `centers`, which are ``self.centers[start][order]`` but for rounding."""
+        self.release()
+        return self.data.run(assign, centers)
+
+    def release(self) -> None:  # noqa: B027
+        """Free what is kept for each row. The run has ended, and only its attributes are still needed."""
+
+    def _take_step(self, starts: np.ndarray, before: np.ndarray, after: np.ndarray, threshold: float) -> None:
+        change = np.subtract(after, before, dtype=np.float64)
+        movements = np.einsum("skf,skf->s", change, change).tolist()
+        self.centers[starts] = after
+        for start, movement, centers in zip(starts.tolist(), movements, after, strict=True):
+            self.n_iter[start] += 1
+            if movement <= threshold:
+                self.status[start] = Status.CONVERGED
+            elif self.n_iter[start] >= self.stopping.max_iter:
+                self.status[start] = Status.OUT_OF_STEPS
+            if self.stopping.keep_path:
+                self.paths[start].append(centers)
+
+
+class HostRun(Run):
+    """Applies an update rule on the host to what `accumulate(centers, starts)` returns for some starts."""
+
+    def __init__(
+        self, data: Source, centers: np.ndarray, stopping: Stopping, accumulate: Callable, update: Callable
+    ) -> None:
+        super().__init__(data, centers, stopping)
+        self.accumulate, self.update = accumulate, update
+
+    def advance(self) -> None:
+        starts = (self.status == Status.RUNNING.value).nonzero()[0]
+        before = self.centers[starts]
+        record = self.accumulate(before, starts)
+        after, stalled, objective = self.update(before, record, self.data.space.unit_centers)
+        if objective is not None:
+            for start, value in zip(starts, objective.tolist(), strict=True):
+                self.objectives[start].append(value)
+        if stalled is not None:
+            self.status[starts[stalled]] = Status.STALLED
+            starts, before, after = starts[~stalled], before[~stalled], after[~stalled]
+        self._take_step(starts, before, after, self.stopping.threshold)
+
+
+@starts_iteration
+@Composite
+def start_lloyd(data: Source, batch: np.ndarray, stopping: Stopping) -> Run:
+    """Begin Lloyd's algorithm."""
+    return HostRun(data, batch, stopping, lambda centers, _: data.run(center_sums, centers), lloyd_update)
+
+
+@starts_iteration
+@Composite
+def start_fuzzy(data: Source, batch: np.ndarray, m: float, stopping: Stopping) -> Run:
+    """Begin fuzzy c-means."""
+    return HostRun(data, batch, stopping, lambda centers, _: data.run(fuzzy_sums, centers, m), fuzzy_update)
+
+
+@Step
+def starts_per_batch(data: Source, k: int) -> int:
+    """Return how many starts to iterate together. That saves Python's overhead, which small data notices."""
+    return max(1, min((1 << 20) // (k * data.n_features), (1 << 18) // (k * data.n_rows)))

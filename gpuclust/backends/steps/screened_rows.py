@@ -1,0 +1,106 @@
+"""How NumPy labels a block and sums it by label, with the copies that repeated passes share."""
+
+import numpy as np
+from scipy.sparse import csc_array
+from scipy.spatial.distance import cdist
+
+from gpuclust.backends.dense import Block, DenseSource
+from gpuclust.host.distances import DIRECT_FEATURES
+from gpuclust.host.screen import Screen, recheck, rough_middle
+
+_KEPT_VALUES = 3 << 20
+"""Sources up to this size keep their `ScreenedRows` between passes."""
+
+
+class ScreenedRows:
+    """Finds nearest centres by a matrix product, and rechecks the close calls directly."""
+
+    def __init__(self, rows: np.ndarray, weights: np.ndarray | None) -> None:
+        self.rows, self.weights = rows, weights
+        # Filled on first use. Python 3.11's cached_property would make all threads share one lock.
+        self._lifted: tuple[Screen, np.ndarray, np.ndarray] | None = None
+        self._weighted: np.ndarray | None = None
+        self._one_hot: csc_array | None = None
+
+    @property
+    def weighted(self) -> np.ndarray:
+        """(n, d + 1) float64 values of w x and, last, w."""
+        if self._weighted is None:
+            self._weighted = np.empty((len(self.rows), self.rows.shape[1] + 1))
+            self._weighted[:, :-1], self._weighted[:, -1] = self.rows, 1
+            if self.weights is not None:
+                self._weighted *= self.weights[:, None]
+        return self._weighted
+
+    def nearest(self, batch: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
+        """Return (starts, n) numbers of the nearest centres, leaving out each row's entry in `without`."""
+        (starts, k, d), (screen, queries, slack) = batch.shape, self._lift()
+        estimates = (screen.candidates(batch.reshape(-1, d)) @ queries).reshape(starts, k, -1)
+        if without is not None:
+            estimates[:, without, np.arange(len(without))] = np.inf
+        contenders = (estimates <= screen.cutoff(estimates.min(axis=1), slack)[:, None]).view(np.uint8)
+        # Where a row has one contender, this sum is its number. It is much faster than argmin across rows.
+        numbers = np.arange(k, dtype=np.min_scalar_type(k))
+        labels = np.einsum("k,ski->si", numbers, contenders).astype(np.intp)
+        if np.count_nonzero(contenders) > labels.size:
+            close = contenders.sum(axis=1, dtype=numbers.dtype) > 1
+            for start in close.any(axis=1).nonzero()[0]:
+                rows = close[start].nonzero()[0]
+                labels[start, rows] = self._settle(batch[start], rows, contenders[start][:, rows])
+        return labels
+
+    def rough_squares(self, points: np.ndarray) -> np.ndarray:
+        """Return (points, n) float64 squared distances, each within a few percent however small."""
+        if points.shape[1] <= DIRECT_FEATURES:
+            return cdist(points, self.rows, "sqeuclidean")
+        screen, queries, slack = self._lift()
+        estimates = screen.candidates(points) @ queries
+        point, row = np.divmod(np.flatnonzero(estimates <= 32 * slack), len(self.rows))
+        estimates[point, row] = recheck(self.rows, row, points, point, np.float64)
+        return estimates.astype(np.float64, copy=False)
+
+    def sum_by_label(self, labels: np.ndarray, k: int) -> np.ndarray:
+        """Return (starts, k, d + 1) sums of `weighted` for (starts, n) labels."""
+        (starts, n), size = labels.shape, labels.size
+        if self._one_hot is None or self._one_hot.shape[0] != starts * k or self._one_hot.nnz != size:
+            parts = np.ones(size), np.zeros(size, np.intp), np.arange(0, size + 1, starts)
+            self._one_hot = csc_array(parts, shape=(starts * k, n))
+        # Refilling the matrix is several times faster than building one.
+        np.add(labels.T, np.arange(0, starts * k, k), out=self._one_hot.indices.reshape(n, starts))
+        return (self._one_hot @ self.weighted).reshape(starts, k, -1)
+
+    def _lift(self) -> tuple[Screen, np.ndarray, np.ndarray]:
+        if self._lifted is None:
+            screen = Screen(rough_middle(self.rows), self.rows.dtype)
+            queries = screen.queries(self.rows, "F" if self.rows.shape[1] < 16 else "C")
+            self._lifted = screen, queries.T, screen.slack(queries)
+        return self._lifted
+
+    def _settle(self, centers: np.ndarray, rows: np.ndarray, contenders: np.ndarray) -> np.ndarray:
+        """Return the nearest centre of each of some rows, which is one of its (k, rows) `contenders`."""
+        center, row = contenders.nonzero()
+        if 8 * len(row) >= contenders.size:
+            squares = np.where(contenders.T, cdist(self.rows[rows], centers, "sqeuclidean"), np.inf)
+        else:
+            squares = np.full((len(rows), len(centers)), np.inf)
+            squares[row, center] = recheck(self.rows, rows[row], centers, center, np.float64)
+        return squares.argmin(axis=1)
+
+
+def _by_span(data: DenseSource) -> dict[tuple[int, int], ScreenedRows]:
+    return {}
+
+
+def screened(block: Block) -> ScreenedRows:
+    """Return a block made ready for labelling."""
+    data, start, stop = block.source, block.span.start, block.span.stop
+    kept = data.kept(_by_span)
+    rows = kept.get((start, stop))
+    if rows is None:
+        rows = ScreenedRows(block.rows, block.weights)
+        if data.n_rows * (data.n_features + 3) <= _KEPT_VALUES:
+            for span in list(kept):
+                if span[0] < stop and span[1] > start:  # from a pass that cut the rows otherwise
+                    kept.pop(span, None)
+            kept[start, stop] = rows
+    return rows
