@@ -15,6 +15,7 @@ from gpuclust.backends.arrays import to_host
 from gpuclust.backends.records import ClusterCosts
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import assign, predict
+from gpuclust.host.blas import serial_blas
 from gpuclust.inputs.limits import MAX_CLUSTERS
 from gpuclust.inputs.opening import check_cluster_count, checked_space, deliver, open_data, place_rows
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, check_seed
@@ -125,7 +126,7 @@ class CenterClusterer(Clusterer):
         self._require_room(data)
         streams = check_seed(self.random_state)
         trained = self._training_rows(data, streams)
-        with progress(self.verbose, self._title) as tick:
+        with progress(self.verbose, self._title) as tick, serial_blas():  # once, not at every product
             solution = self._solve(trained, int(self.n_clusters), plan, streams, tick)
         self._store(data, trained, solution)
         return self

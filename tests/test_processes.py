@@ -70,8 +70,10 @@ def test_a_threadpoolctl_limit_keeps_a_fit_on_one_thread(monkeypatch, name, api)
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_fits_in_threads_and_after_fork(name):
     expected = fingerprint(name=name)
+    before = threadpool_info()
     with ThreadPoolExecutor(3) as pool:
         assert set(pool.map(lambda _: fingerprint(name=name), range(3))) == {expected}
+    assert threadpool_info() == before
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(fingerprint, (KMeans, name)).get(60) == expected
 

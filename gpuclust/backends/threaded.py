@@ -6,11 +6,11 @@ from gpuclust.backends.dense import Block, DenseSource
 from gpuclust.backends.source import Executor
 from gpuclust.backends.step import Reduction, RowMap, Step
 from gpuclust.host.memory import host_result
-from gpuclust.host.threads import fold, for_each, serial_blas
+from gpuclust.host.threads import fold, for_each
 
 
 class ThreadExecutor(Executor):
-    """Each block runs on one thread, BLAS included, and records merge in row order."""
+    """Each block runs on one thread, and records merge in row order."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -22,15 +22,12 @@ class ThreadExecutor(Executor):
         function = step[self.name]
         if step.starts_iteration:
             data.cache_working_copy()
-        with serial_blas():
-            if not isinstance(step, Reduction | RowMap):
-                return function(data, *arguments)
-            spans = step.ranges[self.name](data, *arguments)
-            if isinstance(step, Reduction):
-                per_row, rest = arguments[: step.per_row], arguments[step.per_row :]
-                return fold(
-                    lambda span: function(Block(data, span), *(a[span] for a in per_row), *rest), spans
-                )
-            out = host_result(data.n_rows, step.output(data, *arguments))
-            for_each(lambda span: function(Block(data, span), out[span], *arguments), spans)
-            return out
+        if not isinstance(step, Reduction | RowMap):
+            return function(data, *arguments)
+        spans = step.ranges[self.name](data, *arguments)
+        if isinstance(step, Reduction):
+            per_row, rest = arguments[: step.per_row], arguments[step.per_row :]
+            return fold(lambda span: function(Block(data, span), *(a[span] for a in per_row), *rest), spans)
+        out = host_result(data.n_rows, step.output(data, *arguments))
+        for_each(lambda span: function(Block(data, span), out[span], *arguments), spans)
+        return out

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from gpuclust.host.blas import product
 from gpuclust.host.screen import Screen, recheck
-from gpuclust.host.threads import for_each, serial_blas, split_rows
+from gpuclust.host.threads import for_each, split_rows
 
 DIRECT_FEATURES = 6
 """Up to this many features, summing differences is faster than a matrix product and its recheck."""
@@ -16,7 +17,7 @@ def squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return cdist(left, right, "sqeuclidean")
     screen = Screen(left.mean(axis=0, dtype=np.float64), np.float64)
     queries = screen.queries(right)
-    squares = screen.candidates(left) @ queries.T
+    squares = product(screen.candidates(left), queries.T)
     # Cancellation costs log2(‖q‖² / square) bits, and float32 rows have 29 to spare in float64.
     doubtful = np.flatnonzero(squares <= queries[:, -1] * (2.0**-23 if left.dtype == np.float32 else 2.0**-3))
     if len(doubtful) > squares.size // 4:
@@ -44,5 +45,4 @@ class CenterGaps:
                 sums, infinite = spread[part, None] + spread, np.full_like(gaps, np.inf)
                 worst[part] = np.divide(sums, gaps, out=infinite, where=gaps > 0).max(axis=1)
 
-        with serial_blas():
-            for_each(work, split_rows(k, max(64, (1 << 18) // k)))
+        for_each(work, split_rows(k, max(64, (1 << 18) // k)))

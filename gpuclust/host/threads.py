@@ -2,14 +2,13 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
 from typing import Any, TypeVar
 
 import joblib
-from threadpoolctl import ThreadpoolController
+
+from gpuclust.host.blas import thread_limits
 
 Item = TypeVar("Item")
 Record = TypeVar("Record")
@@ -26,31 +25,16 @@ class _Shared:
     def reset(self) -> None:
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gpuclust")
         self.allowance = 0
-        self.blas_lock = threading.Lock()
-        self.blas_users = 0
-        self.blas_threads: list[int] = []
-        """While there are `blas_users`: the threads that each BLAS library had before."""
 
 
 _shared = _Shared()
-
-
-_controller = cache(ThreadpoolController)
-
-
-@cache
-def _libraries(api: str) -> list[Any]:
-    return _controller().select(user_api=api).lib_controllers
 
 
 def thread_count() -> int:
     """Return the process's CPU allowance, lowered by ``OMP_NUM_THREADS`` and by threadpoolctl's limits."""
     _shared.allowance = _shared.allowance or joblib.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    # threadpoolctl keeps no record of a limit: it only sets that of each library.
-    with serial_blas():
-        limits = [*_shared.blas_threads, *(library.num_threads for library in _libraries("openmp"))]
-    return min(filter(None, [_shared.allowance, asked.isdigit() and int(asked), *limits]))
+    return min(filter(None, [_shared.allowance, asked.isdigit() and int(asked), *thread_limits()]))
 
 
 def split_rows(n_rows: int, most: int) -> list[slice]:
@@ -126,22 +110,3 @@ def fold(
 
     for_each(run, range(len(items)))
     return merged
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """Keep BLAS on one thread, as its bits change with its thread count. Concurrent users share one limit."""
-    with _shared.blas_lock:
-        if not _shared.blas_users:
-            _shared.blas_threads = [library.num_threads for library in _libraries("blas")]
-            for library in _libraries("blas"):
-                library.set_num_threads(1)
-        _shared.blas_users += 1
-    try:
-        yield
-    finally:
-        with _shared.blas_lock:
-            _shared.blas_users -= 1
-            if not _shared.blas_users:
-                for library, count in zip(_libraries("blas"), _shared.blas_threads, strict=True):
-                    library.set_num_threads(count)

@@ -9,7 +9,6 @@ from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import cluster_costs, farthest_rows
 from gpuclust.backends.steps.seeding import seed_plus_plus
 from gpuclust.host.distances import squared_distances
-from gpuclust.host.threads import serial_blas
 
 MOST_ROWS = 256
 MOST_GROUPS = 8
@@ -23,8 +22,7 @@ def far_groups(data: Source, centers: np.ndarray, least_gain: float) -> np.ndarr
     if costs @ weights <= least_gain:
         return far.index[:0]
     rows, chosen = data.take(far.index), []
-    with serial_blas():
-        squares = squared_distances(rows, rows)
+    squares = squared_distances(rows, rows)
     for _ in range(MOST_GROUPS):
         gains = np.einsum("ij,j->i", np.maximum(costs - squares, 0), weights)
         if gains.max() <= least_gain:

@@ -9,7 +9,7 @@ from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import cluster_costs
 from gpuclust.backends.steps.seeding import draw_rows, seed_plus_plus
 from gpuclust.host.distances import squared_distances
-from gpuclust.host.threads import serial_blas, split_rows
+from gpuclust.host.threads import split_rows
 
 WARD_ROWS = 2_000
 MAX_WARD_CLUSTERS = 5_000
@@ -33,10 +33,9 @@ def ward_tree(rows: np.ndarray) -> np.ndarray:
     from scipy.cluster.hierarchy import ward
 
     pairs = []
-    with serial_blas():
-        for part in split_rows(len(rows), max(32, min(512, (1 << 31) // rows.size))):
-            squares = squared_distances(rows[part], rows[part.start :])
-            pairs.append(squares[~np.tri(*squares.shape, dtype=np.bool_)])
+    for part in split_rows(len(rows), max(32, min(512, (1 << 31) // rows.size))):
+        squares = squared_distances(rows[part], rows[part.start :])
+        pairs.append(squares[~np.tri(*squares.shape, dtype=np.bool_)])
     return ward(np.sqrt(np.concatenate(pairs)))
 
 

@@ -9,7 +9,7 @@ from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.source import Source
 from gpuclust.backends.space import ROW_METRICS
 from gpuclust.backends.steps.centers import label_rows
-from gpuclust.host.threads import serial_blas
+from gpuclust.host.blas import serial_blas
 
 DEVIATIONS = 3, 5
 """The winner is the luckiest of many k, so a lead of less than `CLEAR_MARGIN` needs the greater number."""

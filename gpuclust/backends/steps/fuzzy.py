@@ -8,6 +8,7 @@ from gpuclust.backends.source import Source
 from gpuclust.backends.step import reduction, row_map
 from gpuclust.backends.steps.centers import by_centers, center_ranges
 from gpuclust.backends.steps.screened_rows import screened
+from gpuclust.host.blas import serial_blas
 from gpuclust.host.distances import squared_distances
 from gpuclust.host.memory import Output
 
@@ -35,6 +36,7 @@ def _ratios(rows: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 @reduction(lambda data, batch, _: center_ranges.definition(data, 2 * batch.shape[1]))
 @np.errstate(under="ignore")
+@serial_blas()
 def fuzzy_sums(block: Block, batch: np.ndarray, m: float) -> FuzzySums:
     """Take the sums of one iteration, storing no memberships."""
     rows = screened(block)

@@ -13,6 +13,7 @@ from gpuclust.backends.index_records import FuzzyScatter, LabelSums, MembershipS
 from gpuclust.backends.records import Extent
 from gpuclust.backends.step import reduction
 from gpuclust.backends.steps.scan import extent_of
+from gpuclust.host.blas import serial_blas
 from gpuclust.host.distances import squared_distances
 from gpuclust.host.screen import paired_squares
 
@@ -52,6 +53,7 @@ def column_bounds(block: Block, labels: np.ndarray, skipped: int) -> Extent:
 
 
 @reduction(lambda data, memberships, _: data.ranges(memberships.shape[1], 1 << 16), per_row=1)
+@serial_blas()
 def membership_sums(block: Block, memberships: np.ndarray, tolerance: float) -> MembershipSums:
     """Sum the memberships' squares and entropies, and check that each row is a distribution."""
     shares = np.ascontiguousarray(memberships, np.float64)

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
 from gpuclust.backends.step import Versioned
-from gpuclust.host.threads import serial_blas
+from gpuclust.host.blas import serial_blas
 
 _FACTOR_WORK = 1e10
 """Factorise first if a banded factorisation, which a sparse one undercuts, takes fewer multiply-adds."""

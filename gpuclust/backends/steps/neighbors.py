@@ -11,6 +11,7 @@ from gpuclust.backends.source import PerRow
 from gpuclust.backends.space import Distance
 from gpuclust.backends.step import Step, Versioned, row_map
 from gpuclust.backends.steps.distances import block_distances
+from gpuclust.host.blas import product
 from gpuclust.host.least import least_in_columns, least_of_lists, upper_bound
 from gpuclust.host.memory import Output, host_result, require_host_memory
 from gpuclust.host.screen import Screen, recheck, rough_middle
@@ -163,7 +164,7 @@ def _screened_search(rows: np.ndarray, asking: np.ndarray, count: int) -> Any:
 
     def search(block: np.ndarray, own: int | None) -> tuple[np.ndarray, np.ndarray] | None:
         queries = screen.queries(block)
-        estimates = candidates @ queries.T
+        estimates = product(candidates, queries.T)
         cutoff = screen.cutoff(upper_bound(estimates, count, own), screen.slack(queries))
         contenders = np.flatnonzero(estimates <= cutoff)
         if len(contenders) > max(estimates.size // 16, min(3 * count * len(block), estimates.size // 4)):

@@ -5,6 +5,7 @@ from scipy.sparse import csc_array
 from scipy.spatial.distance import cdist
 
 from gpuclust.backends.dense import Block, DenseSource
+from gpuclust.host.blas import product
 from gpuclust.host.distances import DIRECT_FEATURES
 from gpuclust.host.screen import Screen, recheck, rough_middle
 
@@ -35,7 +36,7 @@ class ScreenedRows:
     def nearest(self, batch: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
         """Return (starts, n) numbers of the nearest centres, leaving out each row's entry in `without`."""
         (starts, k, d), (screen, queries, slack) = batch.shape, self._lift()
-        estimates = (screen.candidates(batch.reshape(-1, d)) @ queries).reshape(starts, k, -1)
+        estimates = product(screen.candidates(batch.reshape(-1, d)), queries).reshape(starts, k, -1)
         if without is not None:
             estimates[:, without, np.arange(len(without))] = np.inf
         contenders = (estimates <= screen.cutoff(estimates.min(axis=1), slack)[:, None]).view(np.uint8)
@@ -54,7 +55,7 @@ class ScreenedRows:
         if points.shape[1] <= DIRECT_FEATURES:
             return cdist(points, self.rows, "sqeuclidean")
         screen, queries, slack = self._lift()
-        estimates = screen.candidates(points) @ queries
+        estimates = product(screen.candidates(points), queries)
         point, row = np.divmod(np.flatnonzero(estimates <= 32 * slack), len(self.rows))
         estimates[point, row] = recheck(self.rows, row, points, point, np.float64)
         return estimates.astype(np.float64, copy=False)
