@@ -82,6 +82,7 @@ SHAPES = {
     ],
     "davies_bouldin": [*ONE_PASS, (8_000, 768, 20, SEPARATED, "float64")],
     "calinski_harabasz": ONE_PASS,
+    "dbcv": [(20_000, 2, 20, SEPARATED, "float64"), (10_000, 32, 5, SEPARATED, "float32")],
     "neighbors": [
         (2_000, 20, 10, OVERLAPPING, "float64"),
         (500_000, 2, 10, SEPARATED, "float64"),
@@ -102,7 +103,7 @@ def fresh_shapes(work, rng, count):
     for _ in range(count):
         d = 2 if work == "flame" else log_uniform(1, 768)
         k = log_uniform(2, 50 if work in ("neighbors", "flame") else 1024)
-        if work in ("silhouette", "neighbors"):
+        if work in ("silhouette", "neighbors", "dbcv"):
             most = 2e5 / np.sqrt(d + 100)
         else:
             budget = {"kmeans": 2e8, "fuzzy": 2e8, "fuzzy-m": 2e8, "flame": 1e9}.get(work, 2e9)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import faiss
 import fcmeans
+import hdbscan
+import kDBCV as kdbcv
 import numpy as np
 import skfuzzy
 import sklearn.cluster
@@ -225,6 +227,20 @@ def index_case(name, target):
     return case
 
 
+def dbcv(X, labels, k):
+    rows = np.asarray(X, float)
+    peers = {
+        "hdbscan": lambda: hdbscan.validity_index(rows, labels),
+        "kdbcv": lambda: kdbcv.DBCV_score(rows, labels),
+    }
+    return Case(
+        lambda: metrics.dbcv_score(X, labels),
+        peers,
+        lambda found, peers: close(found, peers["hdbscan"], 0, 0.01),
+        2,
+    )
+
+
 def neighbors(X, labels, k):
     rows, few = np.asarray(X), X.shape[1] <= 10
     tree = {"SciPy k-d tree": lambda: KDTree(rows).query(rows, k + 1, workers=-1)}
@@ -267,6 +283,7 @@ CASES = {
     "silhouette": index_case("silhouette_score", lambda d: 80 if d <= 4 else 6),
     "davies_bouldin": index_case("davies_bouldin_score", lambda d: 3),
     "calinski_harabasz": index_case("calinski_harabasz_score", lambda d: 3),
+    "dbcv": dbcv,
     "neighbors": neighbors,
     "flame": flame,
 }

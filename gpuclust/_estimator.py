@@ -56,7 +56,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         return stored(vars(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(loaded(state))
+        self.__dict__.update(loaded(state, [kind.__name__ for kind in type(self).__mro__]))
 
 
 def members_above(memberships: Any, threshold: Any, names: Any = None) -> list[np.ndarray]:

@@ -1,10 +1,10 @@
 """The schema of stored models: what a pickled, fitted estimator holds beside its parameters.
 
 Values are host arrays, plain Python values and public estimators, so a pickle names no private class.
-Any change here needs a greater `FORMAT_VERSION`, and a step in `loaded` that upgrades the format before it.
+Any change here needs a greater `FORMAT_VERSION`, and a step that upgrades the format before it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from gpuclust.algorithms.flame.basins import Links
@@ -12,7 +12,7 @@ from gpuclust.algorithms.flame.neighborhoods import Graph
 from gpuclust.algorithms.flame.solve import FlamePlan
 from gpuclust.backends.arrays import place_of, to_host
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _SHARED = "labels_ backend_ n_features_in_ _columns"
 _CENTERS = f"{_SHARED} cluster_centers_ center_history_ n_iter_ objective_"
@@ -20,7 +20,7 @@ ATTRIBUTES = {
     "KMeans": f"{_CENTERS} inertia_",
     "FuzzyCMeans": f"{_CENTERS} m_ memberships_ objective_history_",
     "FLAME": f"{_SHARED} memberships_ n_clusters_ n_neighbors_ support_indices_ outlier_indices_ density_ "
-    "_metric _rows _graph _links _plan",
+    "search_ _metric _rows _graph _links _plan",
     "BestK": f"{_SHARED} best_k_ best_estimator_ scores_ suggestions_ has_structure_ variance_shares_ index_ "
     "n_samples_searched_",
 }
@@ -42,12 +42,21 @@ def stored(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return state | {"_format_version": FORMAT_VERSION}
 
 
-def loaded(state: dict[str, Any]) -> dict[str, Any]:
-    """Return the attributes of an estimator that was stored in any format so far."""
+def _upgrade_format_1(state: dict[str, Any], kinds: Collection[str]) -> None:
+    fitted = "n_features_in_" in state
+    if "FLAME" in kinds:
+        state["search"] = "exact"
+        state |= {"search_": "exact"} if fitted else {}
+
+
+def loaded(state: dict[str, Any], kinds: Collection[str]) -> dict[str, Any]:
+    """Return the attributes of an estimator that was stored in any format. `kinds` names its classes."""
     state = dict(state)
     if (version := state.pop("_format_version")) > FORMAT_VERSION:
         raise ValueError(
             f"This model was stored in format {version}, but this gpuclust reads up to {FORMAT_VERSION}. "
             "Upgrade gpuclust."
         )
+    if version < 2:
+        _upgrade_format_1(state, kinds)
     return state | {name: RECORDS[name][0](**state[name]) for name in RECORDS.keys() & state.keys()}

@@ -18,6 +18,7 @@ from gpuclust.algorithms.flame.basins import MERGING_NEIGHBORS, BasinStats, Link
 from gpuclust.algorithms.flame.memberships import largest_membership, place
 from gpuclust.algorithms.flame.neighborhoods import DensityPeaks, Graph, build_graph
 from gpuclust.algorithms.flame.solve import FlamePlan, FlameSolution, solve_flame
+from gpuclust.algorithms.neighbors.search import SEARCHES, chosen_search
 from gpuclust.backends.arrays import place_of, uploaded_if
 from gpuclust.backends.steps.memberships import membership_solver
 from gpuclust.backends.switch import choose_backend, executor_of
@@ -52,6 +53,9 @@ class FLAME(Clusterer):
         `n_neighbors` of them in each row.
     weights : {"rank", "distance"}, default="rank"
         Neighbours count as K, K − 1, ..., 1, or as 1 / distance.
+    search : {"auto", "exact", "approximate"}, default="auto"
+        How to find neighbours. "approximate" finds at least about 95% of them, the same on every run. "auto"
+        chooses it for 20,000 or more wide rows, where the exact search is many times slower.
     tol : float, default=1e-3
         Each membership ends within this of the exact solution. From 1e-12 to 0.5.
     backend : {"auto", "cuda", "cpu", "numba", "numpy"}, default="auto"
@@ -75,6 +79,8 @@ class FLAME(Clusterer):
         A row's number of copies over its mean distance to its neighbours. CuPy if `X` was on a GPU.
     n_neighbors_ : int
         The neighbours used: fewer than asked if there are too few rows, or too few supporting objects.
+    search_ : str
+        The search that the fit used: "exact" or "approximate".
     backend_ : str
         The back end that did the fit.
     n_features_in_ : int
@@ -104,6 +110,7 @@ class FLAME(Clusterer):
         outlier_threshold: float | None = -2.0,
         metric: str = "euclidean",
         weights: str = "rank",
+        search: str = "auto",
         tol: float = 1e-3,
         backend: str = "auto",
         verbose: bool = False,
@@ -113,6 +120,7 @@ class FLAME(Clusterer):
         self.outlier_threshold = outlier_threshold
         self.metric = metric
         self.weights = weights
+        self.search = search
         self.tol = tol
         self.backend = backend
         self.verbose = verbose
@@ -236,6 +244,7 @@ class FLAME(Clusterer):
             check_real("outlier_threshold", self.outlier_threshold)
         check_option("metric", self.metric, METRICS)
         check_option("weights", self.weights, ("rank", "distance"))
+        check_option("search", self.search, SEARCHES)
         check_real("tol", self.tol, _LEAST_TOL, 0.5)
         check_flag("verbose", self.verbose)
         return _check_n_clusters(self.n_clusters)
@@ -257,7 +266,11 @@ class FLAME(Clusterer):
             data = open_data(table, backend=self.backend, metric=self.metric, all_pairs="FLAME")
             self.backend_: str = data.backend
             self._rows: Any = table.values.copy()
-            return RowGeometry(data)
+            self.search_: str = chosen_search(self.search, data.n_rows, data.n_rows, data.n_features)
+            return RowGeometry(data, self.search_)
+        if self.search == "approximate":
+            raise ValueError('search="approximate" needs rows, but metric="precomputed" gives distances.')
+        self.search_ = "exact"
         given = GivenGeometry(table)
         given.require_own_distances()
         given.require_neighbors(count, own=True)
@@ -279,7 +292,9 @@ class FLAME(Clusterer):
             data, queries = open_pair(
                 fitted, table, backend=self.backend, metric=self._metric, fitted=self.backend_
             )
-            geometry = RowGeometry(data)
+            # The cells are made anew, which only many queries repay.
+            mode = "exact" if self.search_ == "exact" else "auto"
+            geometry = RowGeometry(data, chosen_search(mode, data.n_rows, queries.n_rows, data.n_features))
             distances, neighbors = geometry.search_for(queries, graph.rows, self.n_neighbors_)
             resolution = geometry.resolution
         return place(distances, graph.rows[neighbors], self.memberships_, self._plan.by_distance, resolution)

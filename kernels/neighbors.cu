@@ -162,27 +162,33 @@ __global__ void __launch_bounds__(BOX_ROWS, 4)
 }
 
 // With `own`, the queries are the rows. So that few queries fill the GPU, the grid's y cuts the rows into
-// ranges of `span`, each with a result of its own.
+// ranges of `span`, each with a result of its own. With `jobs`, each block reads its first query, the end of
+// its queries, and its range of rows from there, and `slots` names each query's row of the result.
 template <typename T, typename Metric>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
     search_tiles(const T* __restrict__ queries, i64 n_queries, const T* __restrict__ rows, i64 n, bool own, i64 span,
-                 i64 first_block, i64 d, i64 count, bool root, double unit, T* distances, int* indices) {
+                 i64 first_block, const i64* __restrict__ jobs, const i64* __restrict__ slots, i64 d, i64 count,
+                 bool root, double unit, T* distances, int* indices) {
     typedef Tile<T> Pairs;
     constexpr int R = sizeof(Pairs::at) / sizeof(Pairs::at[0]);
     __shared__ typename Pairs::Staging staging;
     __shared__ T worst[Pairs::ROWS];
-    const i64 first = (first_block + blockIdx.x) * Pairs::ROWS;
-    const auto heap_of = [=](int place) {
-        return Heap<T>::in_row(distances, indices, blockIdx.y * n_queries + first + place, count);
-    };
+    __shared__ i64 slot[Pairs::ROWS];
+    const i64* job = jobs ? jobs + 4 * i64(blockIdx.x) : nullptr;
+    const i64 first = job ? job[0] : (first_block + blockIdx.x) * Pairs::ROWS;
+    const auto heap_of = [&](int place) { return Heap<T>::in_row(distances, indices, slot[place], count); };
+    if (job) n_queries = job[1];
     const bool keeps_query = threadIdx.x < Pairs::ROWS && first + threadIdx.x < n_queries;
-    if (keeps_query) heap_of(threadIdx.x).clear();
+    if (keeps_query) {
+        slot[threadIdx.x] = job ? slots[first + threadIdx.x] : blockIdx.y * n_queries + first + threadIdx.x;
+        heap_of(threadIdx.x).clear();
+    }
     if (threadIdx.x < Pairs::ROWS) worst[threadIdx.x] = keeps_query ? infinity<T>() : T(-1);
 
     const int lane = threadIdx.x % WARP;
     const unsigned own_half = lane < TILE_LANES ? 0xffffu : 0xffff0000u;
-    n = lesser(n, (blockIdx.y + 1) * span);
-    for (i64 start = blockIdx.y * span; start < n; start += Pairs::COLUMNS) {
+    n = job ? job[3] : lesser(n, (blockIdx.y + 1) * span);
+    for (i64 start = job ? job[2] : blockIdx.y * span; start < n; start += Pairs::COLUMNS) {
         Pairs tile;
         tile.template compute<Metric>(staging, queries + first * d, n_queries - first, rows + start * d, n - start, d);
         unsigned hits = 0;  // a bit for each of this thread's pairs that may enter a heap

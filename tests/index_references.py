@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
-from scipy.special import xlogy
+from scipy.special import logsumexp, xlogy
 
 
 def silhouettes(X, labels, metric="euclidean"):
@@ -67,3 +67,31 @@ def fuzzy_indices(X, U, centers, m):
         "fukuyama_sugeno_score": objective - (U**m * ((centers - X.mean(axis=0)) ** 2).sum(axis=1)).sum(),
         "fuzzy_silhouette_score": np.average(silhouettes(X, U.argmax(axis=1)), weights=leads),
     }
+
+
+def dbcv(X, labels):
+    """Follow the definition with whole matrices, and take the powers in logarithms."""
+    distances, core = cdist(X, X), np.zeros(len(X))
+    clusters = [rows for j in set(labels) - {-1} if len(rows := np.flatnonzero(labels == j)) > 1]
+    for rows in clusters:
+        for row in rows:
+            if len(apart := distances[row, rows][distances[row, rows] > 0]):
+                log_mean = logsumexp(-X.shape[1] * np.log(apart)) - np.log(len(rows) - 1)
+                core[row] = np.exp(-log_mean / X.shape[1])
+    # Rounding keeps the ties that rows with the same distances have.
+    reach = np.maximum(distances, np.maximum.outer(core, core))
+    rank, inner, sparseness = (reach / reach.max()).round(12), [], []
+    for rows in clusters:
+        tree, edges = rows[:1], []
+        while len(outside := np.setdiff1d(rows, tree)):
+            new, old = divmod(rank[np.ix_(outside, tree)].argmin(), len(tree))
+            edges.append((outside[new], tree[old]))
+            tree = np.union1d(tree, outside[new])
+        degree = np.bincount(np.ravel(edges), minlength=len(X))
+        inner.append(rows[degree[rows] > 1] if len(rows) > 2 else rows[:1])
+        sparseness.append(max(reach[e] for e in [e for e in edges if degree[list(e)].min() > 1] or edges))
+    total = 0
+    for rows, own, within in zip(clusters, inner, sparseness, strict=True):
+        between = min(reach[np.ix_(own, other)].min() for other in inner if other is not own)
+        total += len(rows) * (between - within) / max(between, within)
+    return total / len(X)

@@ -55,7 +55,7 @@ def test_the_default_search_records_the_winners_own_indices(backend, size):
     X = SQUARES[: size(80, 300)]
     found = BestK(indices=HARD, random_state=0).fit(X)
     assert (found.best_k_, found.has_structure_, found.backend_) == (5, True, backend)
-    expected = by_search_name(hard_indices(X, found.labels_))
+    expected = by_search_name(hard_indices(X, found.labels_)) | {"dbcv": dbcv(X, found.labels_)}
     expected["davies_bouldin"] = expected.pop("davies_bouldin_rms")
     assert {name: best_row(found)[name] for name in HARD} == pytest.approx(expected, rel=1e-9)
     assert np.array_equal(found.predict(X), found.labels_)

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from gpuclust.algorithms.neighbors.search import nearest_rows
 from gpuclust.backends.arrays import to_host
 from gpuclust.backends.source import Source
 from gpuclust.backends.space import ROW_METRICS
-from gpuclust.backends.steps.neighbors import find_neighbors, fingerprints
+from gpuclust.backends.steps.neighbors import fingerprints
 from gpuclust.host.least import least_in_columns, least_of_lists
 from gpuclust.host.threads import for_each, split_rows
 from gpuclust.inputs.tables import Table, read_table
@@ -20,7 +21,9 @@ Found = tuple[np.ndarray, np.ndarray]
 class RowGeometry:
     """Distances between rows. `unit` turns them into the user's, and `power` into lengths."""
 
-    def __init__(self, data: Source) -> None:
+    def __init__(self, data: Source, mode: str) -> None:
+        self.mode = mode
+        """How to search: "exact" or "approximate"."""
         self.data, self.n_rows, self.unit = data, data.n_rows, data.space.distance_unit
         normalised = data.space.metric in ROW_METRICS
         self.power = 0.5 if normalised else 1.0
@@ -50,7 +53,7 @@ class RowGeometry:
     def search_for(self, queries: Source | None, rows: np.ndarray, count: int) -> Found:
         """Return the nearest neighbours of `queries` among `rows`."""
         among = self.data if len(rows) == self.n_rows else self.data.subset(rows)
-        distances, indices = among.run(find_neighbors, count, queries)
+        distances, indices = nearest_rows(among, count, queries, self.mode)
         return to_host(distances), to_host(indices)
 
 

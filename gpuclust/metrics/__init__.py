@@ -28,6 +28,7 @@ from gpuclust.metrics.neighbors import nearest_neighbors
 from gpuclust.metrics.pair_indices import (
     cop_score,
     cs_score,
+    dbcv_score,
     dunn_score,
     silhouette_samples,
     silhouette_score,
@@ -40,6 +41,7 @@ __all__ = [
     "cop_score",
     "cs_score",
     "davies_bouldin_score",
+    "dbcv_score",
     "dunn_score",
     "fukuyama_sugeno_score",
     "fuzzy_silhouette_score",

@@ -1,11 +1,12 @@
-"""Exact nearest neighbours."""
+"""Nearest neighbours."""
 
 import warnings
 from typing import Any
 
 import numpy as np
 
-from gpuclust.backends.steps.neighbors import MAX_GRAPH_ROWS, find_neighbors
+from gpuclust.algorithms.neighbors.search import SEARCHES, chosen_search, nearest_rows
+from gpuclust.backends.steps.neighbors import MAX_GRAPH_ROWS
 from gpuclust.inputs.opening import deliver, open_data, open_pair, refuse_partitioned
 from gpuclust.inputs.parameters import check_integer, check_option
 from gpuclust.inputs.tables import Table, read_table
@@ -13,9 +14,15 @@ from gpuclust.metrics.pairwise import METRICS
 
 
 def nearest_neighbors(
-    X: Any, n_neighbors: int, queries: Any = None, metric: str = "euclidean", *, backend: str = "auto"
+    X: Any,
+    n_neighbors: int,
+    queries: Any = None,
+    metric: str = "euclidean",
+    *,
+    search: str = "exact",
+    backend: str = "auto",
 ) -> tuple[Any, Any]:
-    """Find the nearest rows of `X`, exactly, in memory that is linear in the number of rows.
+    """Find the nearest rows of `X`, in memory that is linear in the number of rows.
 
     Parameters
     ----------
@@ -27,6 +34,9 @@ def nearest_neighbors(
         By default, the rows of `X`. A row is then not its own neighbour, although its copies are.
     metric : {"euclidean", "sqeuclidean", "manhattan", "cosine", "correlation"}, default="euclidean"
         "cosine" and "correlation" are 1 minus the similarity.
+    search : {"exact", "approximate", "auto"}, default="exact"
+        "approximate" finds at least about 95% of the true neighbours, the same ones on every run, and their
+        exact distances. "auto" chooses it for 20,000 or more wide rows and queries.
     backend : {"auto", "cuda", "cpu", "numba", "numpy"}, default="auto"
         Where to compute. Back ends may choose differently among rows that are equally near.
 
@@ -47,6 +57,7 @@ def nearest_neighbors(
     """
     count = check_integer("n_neighbors", n_neighbors, 1)
     check_option("metric", metric, METRICS)
+    check_option("search", search, SEARCHES)
     for given in (X, queries):
         refuse_partitioned(given, "nearest_neighbors")
     table = read_table(X)
@@ -57,8 +68,9 @@ def nearest_neighbors(
         asking = data = open_data(table, backend=backend, metric=metric, all_pairs="nearest_neighbors")
     else:
         data, asking = open_pair(table, queries, backend=backend, metric=metric, y_name="queries")
-    distances, indices = data.run(
-        find_neighbors, count, None if queries is None else asking, data.space.distance_unit
+    search = chosen_search(search, data.n_rows, asking.n_rows, data.n_features)
+    distances, indices = nearest_rows(
+        data, count, None if queries is None else asking, search, data.space.distance_unit
     )
     return deliver(asking, distances), deliver(asking, indices.astype(np.int64))
 

@@ -170,6 +170,40 @@ def cop_score(X: Any, labels: Any, *, ignore_label: Any = None, backend: str = "
     return formulas.cop(checked_pairs(data, labelling, Need.PAIR_EXTREMES), Partition(data, labelling))
 
 
+@documented()
+def dbcv_score(
+    X: Any, labels: Any, *, metric: str = "euclidean", ignore_label: Any = -1, backend: str = "auto"
+) -> float:
+    """Return DBCV, the density-based index, which suits clusters of any shape.
+
+    A cluster is valid if its densest path to another cluster is sparser than the sparsest link within it.
+    Copies of a row do not add to its density, and a row that is alone in its cluster counts as noise.
+
+    Parameters
+    ----------
+    {X}
+    {labels}
+    metric : {"euclidean", "sqeuclidean", "manhattan", "cosine", "correlation"}, default="euclidean"
+        The default follows the paper's definition and the hdbscan package. Some programs use "sqeuclidean".
+    ignore_label : hashable, default=-1
+        The label of noise. Such rows count as 0, so setting rows aside has a price. None is no noise.
+    {backend}
+
+    Returns
+    -------
+    float
+        From −1 to 1; higher is better. 0 if fewer than two clusters have more than one row.
+
+    References
+    ----------
+    D. Moulavi, P. A. Jaskowiak, R. J. G. B. Campello, A. Zimek and J. Sander, "Density-based clustering
+    validation", SIAM International Conference on Data Mining, 2014.
+    """
+    metric = check_option("metric", SYNONYMS.get(str(metric), metric), METRICS)
+    data, labelling = _open(X, labels, ignore_label, backend, "dbcv_score", metric)
+    return formulas.dbcv(checked_pairs(data, labelling, Need.REACHABILITY))
+
+
 def _open(
     X: Any, labels: Any, ignore_label: Any, backend: str, caller: str, metric: str = "euclidean"
 ) -> tuple[Source, Labelling]:

@@ -121,6 +121,7 @@ FEATURES = {
     **{f"FuzzyCMeans, {m}": fit(cmeans(metric=m, m=1.3)) for m in ROW_METRICS},
     "FuzzyCMeans, weighted": fit(cmeans(m=1.2, init="k-means++"), weighted=True),
     **{f"FLAME, {m}": fit(flame(3, metric=m)) for m in (*ROW_METRICS, "manhattan")},
+    "nearest_neighbors, approximate": call(metrics.nearest_neighbors, n_neighbors=5, search="approximate"),
     "FLAME, unmerged": fit(flame(None, weights="distance")),
     "FLAME, cut": lambda data: flame().fit(data.X).cut(2),
     "BestK, blocks": lambda data: BestK(random_state=0).fit(data.X[:60]).scores_,

@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from gpuclust.algorithms.indices.dbcv import dbcv
 from gpuclust.algorithms.indices.partitions import Memberships, Need, Pairs, Partition
 from gpuclust.algorithms.kmeans.solve import OBJECTIVES
 from gpuclust.host.distances import CenterGaps
@@ -142,6 +143,7 @@ _READS = {
     Need.CENTERS: ("hard",),
     Need.PAIR_MEANS: ("pairs",),
     Need.PAIR_EXTREMES: ("pairs",),
+    Need.REACHABILITY: ("pairs",),
     Need.PAIR_EXTREMES | Need.CENTERS: ("pairs", "hard"),
     Need.MEMBERSHIPS: ("fuzzy",),
     Need.MEMBERSHIPS | Need.PAIR_MEANS: ("pairs", "leads"),
@@ -156,6 +158,7 @@ _ROWS: list[tuple[str, str, Literal["min", "max", "elbow"], Need, Callable[..., 
     ("r_squared", "R²", "elbow", Need.CENTERS, r_squared),
     ("cs", "CS", "min", Need.PAIR_EXTREMES | Need.CENTERS, cs),
     ("cop", "COP", "min", Need.PAIR_EXTREMES | Need.CENTERS, cop),
+    ("dbcv", "DBCV", "max", Need.REACHABILITY, dbcv),
     ("sv", "SV", "max", Need.CENTERS, sv),
     ("i", "I", "max", Need.CENTERS, i_index),
     ("sse", "SSE", "elbow", Need.CENTERS, partial(objective, name="sse")),

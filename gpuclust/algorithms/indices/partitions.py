@@ -41,7 +41,9 @@ class Need(Flag):
     PAIR_EXTREMES = auto()
     """All pairs of rows, for least and greatest distances."""
     MEMBERSHIPS = auto()
-    PAIRS = PAIR_MEANS | PAIR_EXTREMES
+    REACHABILITY = auto()
+    """All pairs of rows, for densities and spanning trees."""
+    PAIRS = PAIR_MEANS | PAIR_EXTREMES | REACHABILITY
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,8 @@ class Pairs:
         self.data, self.needs = data, needs
         rows = np.arange(data.n_rows) if among is None else among
         codes = data.to_host(labelling.codes)
-        rows = rows[codes[rows] != labelling.ignored]
+        counted = codes[rows] != labelling.ignored
+        rows, self.n_ignored = rows[counted], int(np.count_nonzero(~counted))
         codes = codes[rows]
         counts = np.bincount(codes, minlength=labelling.n_codes)
         by_size = np.argsort(counts, kind="stable")

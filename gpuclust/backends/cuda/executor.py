@@ -4,11 +4,13 @@ from typing import Any
 
 # Importing these registers their versions.
 from gpuclust.backends.cuda import (  # noqa: F401
+    cells,
     centers,
     distances,
     indices,
     memberships,
     neighbors,
+    reachability,
     run,
     runtime,
     scan,

@@ -139,13 +139,7 @@ def pair_summary(
     inputs = {"rows": data.gather(order), "ends": runtime.upload(ends, np.int64), "n": n, "d": d}
     found = runtime.zeros(3 * n + len(ends) + 1, np.float64)
     outputs = {"per_row": found[: 3 * n], "least": found[3 * n :].view(np.uint64) if extremes else None}
-    # A launch with fewer blocks than fill the GPU would end no sooner.
-    affordable = int(data.work_per_wait / (n * (2 * d + 4) * block_rows))
-    step = block_rows * max(2 * runtime.multiprocessors(), affordable)
-    for top in range(0, n, step):
-        if top:
-            runtime.wait()
-        grid = ceil_div(min(step, n - top), block_rows)
+    for top, grid in data.launches(n, block_rows, n * (2 * d + 4)):
         launch(grid, threads, **inputs, top=top, root=kind == Distance.EUCLIDEAN, **outputs)
     own, other, reach, least = np.split(runtime.download(found), [n, 2 * n, 3 * n])
     least = (~least.view(np.uint64)).view(np.float64)

@@ -1,6 +1,6 @@
 """Nearest neighbours on a GPU: the host code of ``neighbors.cu``."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,16 +66,6 @@ def fingerprints(data: DeviceSource) -> np.ndarray:
     return runtime.download(prints)
 
 
-def _launches(data: DeviceSource, n_queries: int, pairs: float) -> Iterator[tuple[int, int]]:
-    """Yield the first block and the blocks of each launch, where a query meets `pairs` rows."""
-    blocks = ceil_div(n_queries, SIZES.BOX_ROWS)
-    step = max(_FULL_GRID, int(data.work_per_wait / (SIZES.BOX_ROWS * pairs * (2 * data.n_features + 3))))
-    for first in range(0, blocks, step):
-        if first:
-            runtime.wait()
-        yield first, min(step, blocks - first)
-
-
 def _search_chunks(data: DeviceSource, rows: DeviceArray, queries: DeviceArray | None, out: Any) -> None:
     (n, d), count, along_curve = rows.shape, out["count"], _curve_through(rows)
     theirs = along_curve(rows)
@@ -87,8 +77,9 @@ def _search_chunks(data: DeviceSource, rows: DeviceArray, queries: DeviceArray |
     inputs |= {"rows": theirs.rows, "row_names": theirs.names, "boxes": theirs.boxes, "n": n, "d": d}
     inputs |= {"n_queries": len(ours.rows), "shared_heaps": shared > 0, "shared": shared}
     launch = SEARCH_CHUNKS[rows.dtype, runtime.point_width(d), metric_of(data.space.distance)]
-    for first, blocks in _launches(data, len(ours.rows), min(n, (100 * count) << d) + n // SIZES.BOX_ROWS):
-        launch(blocks, SIZES.BOX_ROWS, **inputs, first_block=first, **out)
+    pairs = min(n, (100 * count) << d) + n // SIZES.BOX_ROWS
+    for top, blocks in data.launches(len(ours.rows), SIZES.BOX_ROWS, pairs * (2 * d + 3)):
+        launch(blocks, SIZES.BOX_ROWS, **inputs, first_block=top // SIZES.BOX_ROWS, **out)
 
 
 def _search_tiles(data: DeviceSource, rows: DeviceArray, queries: DeviceArray | None, out: Any) -> None:
@@ -102,8 +93,17 @@ def _search_tiles(data: DeviceSource, rows: DeviceArray, queries: DeviceArray | 
         partial = {"count": count, "root": False, "unit": 1.0, "distances": values, "indices": numbers}
     inputs = {"queries": points, "n_queries": len(points), "rows": rows, "n": n, "d": d, "span": span}
     launch = SEARCH_TILES[rows.dtype, metric_of(data.space.distance)]
-    for first, blocks in _launches(data, len(points), n):
-        launch((blocks, ranges), THREADS, **inputs, own=queries is None, first_block=first, **partial)
+    for top, blocks in data.launches(len(points), SIZES.BOX_ROWS, n * (2 * d + 3)):
+        launch(
+            (blocks, ranges),
+            THREADS,
+            **inputs,
+            jobs=None,
+            slots=None,
+            own=queries is None,
+            first_block=top // SIZES.BOX_ROWS,
+            **partial,
+        )
     if ranges > 1:
         parts = {"values": values, "numbers": numbers, "ranges": ranges, "n_queries": len(points)}
         MERGE_RANGES[rows.dtype](ceil_div(len(points), THREADS), THREADS, **parts, **out)

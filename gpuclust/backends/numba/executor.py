@@ -5,6 +5,7 @@ import numpy as np
 
 # Importing these registers their versions.
 from gpuclust.backends.numba import (  # noqa: F401
+    cells,
     centers,
     distances,
     fuzzy,
@@ -13,6 +14,7 @@ from gpuclust.backends.numba import (  # noqa: F401
     memberships,
     neighbors,
     pairs,
+    reachability,
     scan,
     seeding,
 )

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuclust.backends.numba.jit import helper, inlined, kernel
 from gpuclust.backends.numba.simd import bits, fma, item, lanes, load, lowest_bit, maximum, splat, store
-from gpuclust.backends.numba.tiles import distances_to_four
+from gpuclust.backends.numba.tiles import distances_to, distances_to_four
 
 BLOCK_ROWS = 256
 """Rows that share a bounding box."""
@@ -128,6 +128,53 @@ def compare_blocks(
                         lane = lowest_bit(lanes_hit)
                         lanes_hit &= lanes_hit - 1
                         _offer(values, numbers, worst, count, row, spare[at + lane], names[first + lane])
+
+
+@kernel
+def compare_cells(
+    cells: np.ndarray,
+    visitors: np.ndarray,
+    queries: np.ndarray,
+    tiles: np.ndarray,
+    first_tiles: np.ndarray,
+    bounds: np.ndarray,
+    names: np.ndarray,
+    manhattan: bool,
+    count: int,
+    values: np.ndarray,
+    numbers: np.ndarray,
+    worst: np.ndarray,
+    spare: np.ndarray,
+) -> None:
+    """For each pair of a cell and a visiting query, offer the cell's rows. The pairs are sorted by cell."""
+    d, width, pair = queries.shape[1], lanes(tiles), 0
+    while pair < len(cells):
+        cell, last = cells[pair], pair
+        while last < min(pair + 3, len(cells) - 1) and cells[last + 1] == cell:
+            last += 1
+        a, b, c, e = (
+            visitors[pair],
+            visitors[min(pair + 1, last)],
+            visitors[min(pair + 2, last)],
+            visitors[last],
+        )
+        for first in range(bounds[cell], bounds[cell + 1], width):
+            four = distances_to(
+                tiles, (first_tiles[cell] + first - bounds[cell]) * d, queries, a, b, c, e, manhattan
+            )
+            for j in range(4):
+                store(spare, j * width, four[j])
+            for j in range(last + 1 - pair):
+                query = visitors[pair + j]
+                hits = (
+                    bits(load(spare, j * width) <= worst[query])
+                    & (1 << min(width, bounds[cell + 1] - first)) - 1
+                )
+                while hits:
+                    lane = lowest_bit(hits)
+                    hits &= hits - 1
+                    _offer(values, numbers, worst, count, query, spare[j * width + lane], names[first + lane])
+        pair = last + 1
 
 
 @kernel

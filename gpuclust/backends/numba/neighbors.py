@@ -13,7 +13,7 @@ from gpuclust.backends.space import Distance
 from gpuclust.backends.steps import neighbors as steps
 from gpuclust.host.threads import for_each, split_rows
 
-_TASK_WORK = 4e9
+TASK_WORK = 4e9
 """Multiply-adds in one compiled call, which Ctrl-C has to wait for."""
 
 
@@ -39,7 +39,7 @@ def search_blocks(rows: np.ndarray, queries: Any, kind: Distance, distances: Any
     worst = scratch(len(query_boxes) * BLOCK_ROWS, rows.dtype)
     worst[:n_queries], worst[n_queries:] = np.inf, -1
     fixed = tiles, n_queries, rows, boxes, names, queries is None, kind == Distance.MANHATTAN, count
-    task_pairs = max(1, int(_TASK_WORK / BLOCK_ROWS**2 / (d + count + 8)))
+    task_pairs = max(1, int(TASK_WORK / BLOCK_ROWS**2 / (d + count + 8)))
 
     def compare(ours: np.ndarray, theirs: np.ndarray) -> None:
         pairs = np.stack(np.broadcast_arrays(ours, theirs), axis=-1).reshape(-1, 2)

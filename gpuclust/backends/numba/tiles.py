@@ -61,6 +61,16 @@ def distances_to(
     tile: np.ndarray, at: int, points: np.ndarray, a: int, b: int, c: int, e: int, manhattan: bool
 ) -> Any:
     """Return four vectors: the tile's squared, or Manhattan, distances to the points with these numbers."""
+    # LLVM would leave this test inside the loop, where with 16 registers it spills a sum.
+    if manhattan:
+        return _sum_features(tile, at, points, a, b, c, e, True)
+    return _sum_features(tile, at, points, a, b, c, e, False)
+
+
+@inlined
+def _sum_features(
+    tile: np.ndarray, at: int, points: np.ndarray, a: int, b: int, c: int, e: int, manhattan: bool
+) -> Any:
     d = points.shape[1]
     to_a = to_b = to_c = to_e = splat(tile, 0)
     for f in range(d):

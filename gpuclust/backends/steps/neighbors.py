@@ -32,6 +32,12 @@ def neighbors_output(count: int, dtype: Any) -> Output:
     return Output((count,), dtype, f"{count:,} neighbours of each row", way_out)
 
 
+def require_room_for_neighbors(n_queries: int, count: int) -> None:
+    """Raise if the host cannot hold the result of a search, with its heaps and its conversion."""
+    output = neighbors_output(count, np.int32)
+    require_host_memory(output.what, 32 * n_queries * count, output.way_out)
+
+
 @Step
 def find_neighbors(
     data: DenseSource, count: int, queries: Any = None, unit: float = 1.0
@@ -42,7 +48,7 @@ def find_neighbors(
     times ``space.distance``, in the working dtype. The choice among equally near rows is fixed.
     """
     n_queries, kind, output = (queries or data).n_rows, data.space.distance, neighbors_output(count, np.int32)
-    require_host_memory(output.what, 32 * n_queries * count, output.way_out)
+    require_room_for_neighbors(n_queries, count)
     distances = host_result(n_queries, output._replace(dtype=data.space.dtype))
     indices = host_result(n_queries, output)
     by_tree = n_queries >= FEW_QUERIES and data.n_features <= tree_features[data.backend](data.n_rows)
