@@ -19,6 +19,8 @@ from scipy.spatial.distance import cdist
 
 from gpuclust import FLAME, FuzzyCMeans, KMeans, metrics
 
+np.float64 = np.float64  # kdbcv still uses this name
+
 LLOYD_STEPS = 20
 FUZZY_STEPS = 20
 WORSE = "higher "

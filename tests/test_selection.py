@@ -15,7 +15,7 @@ from gpuclust.algorithms.indices.partitions import Need
 from gpuclust.algorithms.selection import scoring, search
 from gpuclust.backends.source import Source
 from tests.helpers import assert_close, assert_passes_estimator_checks, blobs
-from tests.index_references import fuzzy_indices, hard_indices
+from tests.index_references import dbcv, fuzzy_indices, hard_indices
 
 SQUARES = datasets.make_squares(300, random_state=0)[0]
 HARD = [name for name, index in metrics.INDICES.items() if Need.MEMBERSHIPS not in index.needs]
