@@ -57,14 +57,8 @@ def tiled(rows: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def distances_to(
-    tile: np.ndarray, at: int, points: np.ndarray, a: int, b: int, c: int, e: int, manhattan: bool
-) -> Any:
-    """Return four vectors: the tile's squared, or Manhattan, distances to the points with these numbers."""
-    # LLVM would leave this test inside the loop, where with 16 registers it spills a sum.
-    if manhattan:
-        return _sum_features(tile, at, points, a, b, c, e, True)
-    return _sum_features(tile, at, points, a, b, c, e, False)
+def _add_feature(total: Any, gap: Any, manhattan: bool) -> Any:
+    return total + abs(gap) if manhattan else fma(gap, gap, total)
 
 
 @inlined
@@ -74,20 +68,23 @@ def _sum_features(
     d = points.shape[1]
     to_a = to_b = to_c = to_e = splat(tile, 0)
     for f in range(d):
+        # Each difference is used at once. Taking all four first needs more than AVX2's 16 registers.
         x = load(tile, at + f * lanes(tile))
-        from_a, from_b = x - item(points, a * d + f), x - item(points, b * d + f)
-        from_c, from_e = x - item(points, c * d + f), x - item(points, e * d + f)
-        if manhattan:
-            to_a, to_b, to_c, to_e = (
-                to_a + abs(from_a),
-                to_b + abs(from_b),
-                to_c + abs(from_c),
-                to_e + abs(from_e),
-            )
-        else:
-            to_a, to_b = fma(from_a, from_a, to_a), fma(from_b, from_b, to_b)
-            to_c, to_e = fma(from_c, from_c, to_c), fma(from_e, from_e, to_e)
+        to_a = _add_feature(to_a, x - item(points, a * d + f), manhattan)
+        to_b = _add_feature(to_b, x - item(points, b * d + f), manhattan)
+        to_c = _add_feature(to_c, x - item(points, c * d + f), manhattan)
+        to_e = _add_feature(to_e, x - item(points, e * d + f), manhattan)
     return to_a, to_b, to_c, to_e
+
+
+@inlined
+def distances_to(
+    tile: np.ndarray, at: int, points: np.ndarray, a: int, b: int, c: int, e: int, manhattan: bool
+) -> Any:
+    """Return four vectors: the tile's squared, or Manhattan, distances to the points with these numbers."""
+    if manhattan:  # LLVM would leave this test inside the loop
+        return _sum_features(tile, at, points, a, b, c, e, True)
+    return _sum_features(tile, at, points, a, b, c, e, False)
 
 
 @inlined
