@@ -9,12 +9,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._estimator import Clusterer
 from gpuclust._progress import Tick, progress
+from gpuclust.algorithms.kmeans.few_rows import clear_labels
 from gpuclust.algorithms.kmeans.solve import Solution
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.arrays import to_host
 from gpuclust.backends.records import ClusterCosts
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import assign, predict
+from gpuclust.backends.switch import requested_backend
 from gpuclust.host.blas import serial_blas
 from gpuclust.inputs.limits import MAX_CLUSTERS
 from gpuclust.inputs.opening import check_cluster_count, checked_space, deliver, open_data, place_rows
@@ -99,6 +101,9 @@ class CenterClusterer(Clusterer):
             int32 labels, where `X` lives: NumPy, CuPy or Dask.
         """
         table, centers = self._read(X, reset=False), self.cluster_centers_
+        anywhere = table.place == "host" and requested_backend(self.backend) in ("auto", "cpu")
+        if anywhere and (labels := clear_labels(table.values, centers, self.metric)) is not None:
+            return labels
         data = place_rows(table, self.backend, len(centers), self.backend_)
 
         def check() -> Source:
@@ -128,7 +133,9 @@ class CenterClusterer(Clusterer):
         trained = self._training_rows(data, streams)
         with progress(self.verbose, self._title) as tick, serial_blas():  # once, not at every product
             solution = self._solve(trained, int(self.n_clusters), plan, streams, tick)
-        self._store(data, trained, solution)
+            tick.phase("labelling", 1)
+            self._store(data, trained, solution)
+            tick(1)
         return self
 
     def _check_parameters(self) -> None:
@@ -194,7 +201,7 @@ class CenterClusterer(Clusterer):
         self.cluster_centers_ = space.centers_to_user(centers[order])
         # Labels come from the stored centres, rounding and numbering included, so that `predict` agrees.
         centers = space.centers_to_working(self.cluster_centers_)
-        labels, costs = run.finish(start, centers, order) if trained is data else data.run(assign, centers)
+        labels, costs = run.finish(start, centers, order) if run.data is data else data.run(assign, centers)
         run.release()
         self.labels_ = deliver(data, labels)
         path = run.paths[start] if run.stopping.keep_path else [run.paths[start][0], run.centers[start]]

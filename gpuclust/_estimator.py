@@ -32,9 +32,12 @@ class Clusterer(ClusterMixin, BaseEstimator):
 
     def _read(self, X: Any, reset: bool) -> Table:
         """Read rows, and record their features or compare them with the recorded ones."""
-        if not reset:
+        if not reset and not hasattr(self, "n_features_in_"):
             check_is_fitted(self)
         table = read_table(X)
+        unnamed = table.columns is None and self._columns is None
+        if not reset and unnamed and table.values.shape[1] == self.n_features_in_:
+            return table  # scikit-learn would find nothing, and take longer than predicting a row
         names = None if reset else getattr(self, "feature_names_in_", None)
         if names is not None and table.columns is not None and set(table.columns) == set(names):
             for position, (given, fitted) in enumerate(zip(table.columns, names, strict=False)):

@@ -44,6 +44,8 @@ def stored(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 def _upgrade_format_1(state: dict[str, Any], kinds: Collection[str]) -> None:
     fitted = "n_features_in_" in state
+    if "KMeans" in kinds:
+        state["effort"] = 1.0
     if "FLAME" in kinds:
         state["search"] = "exact"
         state |= {"search_": "exact"} if fitted else {}

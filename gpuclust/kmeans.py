@@ -1,5 +1,6 @@
 """The k-means estimator."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from sklearn.utils import Tags
 
 from gpuclust._center_estimator import CenterClusterer
 from gpuclust._progress import Tick
+from gpuclust.algorithms.kmeans.clusters import LocalRun
+from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.algorithms.kmeans.solve import OBJECTIVES, KMeansPlan, Solution, solve_kmeans
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.source import Source
@@ -15,7 +18,7 @@ from gpuclust.backends.steps.centers import cluster_costs
 from gpuclust.backends.steps.distances import center_distances
 from gpuclust.inputs.limits import MAX_STARTS
 from gpuclust.inputs.opening import deliver
-from gpuclust.inputs.parameters import check_flag, check_integer, check_option, is_auto
+from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, is_auto
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer):
@@ -26,8 +29,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
     n_clusters : int, default=8
         The number of clusters.
     init : {"k-means++", "random", "ward"} or array of shape (n_clusters, n_features), default="k-means++"
-        Greedy k-means++, random rows, the means of Ward's clusters of a sample, or given centres. Given
-        centres keep their numbering. Otherwise clusters are numbered by ascending centre.
+        Greedy k-means++, random rows, the means of Ward's clusters of a sample, or given centres. A refined
+        fit of large data draws at most 64 centres by k-means++, and adds the rest by splitting clusters.
+        Given centres keep their numbering. Otherwise clusters are numbered by ascending centre.
     n_init : int or "auto", default="auto"
         The number of starts. With refinement, "auto" is 1 to 8, as the shape of the data makes cheap.
         Without, it is 10 for ``init="random"`` and 1 otherwise. Given centres run once.
@@ -35,10 +39,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         The most Lloyd iterations in one run.
     tol : float, default=1e-4
         A run ends when no label changes, or when the centres' summed squared movement is at most `tol`
-        times the mean variance of the features, as in scikit-learn. A refined fit may go on longer.
+        times the mean variance of the features, as in scikit-learn. In a refined fit `effort` also decides:
+        the last run goes on longer where steps are cheap, and ends sooner with many clusters.
     refine : bool or "auto", default="auto"
-        Whether to move the least useful centres of the best start into the clusters of greatest error,
-        keeping each move that lowers the SSE. "auto" is on unless `init` is an array. False is plain Lloyd.
+        Whether to improve the best start by splitting some clusters and merging others, keeping each round
+        that lowers the SSE. "auto" is on unless `init` is an array. False is plain Lloyd.
+    effort : float, default=1.0
+        Scales the work of seeding and refinement, from 0.01 to 1,000. More buys a lower SSE. With many
+        clusters, 0.1 takes little longer than labelling the rows once.
     objective : {"sse", "variance", "weighted_inertia"}, default="sse"
         What ranks the starts: the sum of the clusters' squared errors, each taken as it is, divided by the
         cluster's size, or multiplied by the cluster's share of the rows.
@@ -65,7 +73,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
     objective_ : float
         The value of `objective`.
     n_iter_ : int
-        The iterations of the last Lloyd run.
+        The iterations of the last run.
     center_history_ : ndarray of shape (n_iter_ + 1, n_clusters, n_features)
         The centres during that run. Above 4,096 values a step, only the first and last are kept.
     backend_ : str
@@ -93,6 +101,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         max_iter: int = 300,
         tol: float = 1e-4,
         refine: bool | str = "auto",
+        effort: float = 1.0,
         objective: str = "sse",
         metric: str = "euclidean",
         max_samples: int | None = None,
@@ -106,6 +115,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         self.max_iter = max_iter
         self.tol = tol
         self.refine = refine
+        self.effort = effort
         self.objective = objective
         self.metric = metric
         self.max_samples = max_samples
@@ -157,6 +167,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
             check_integer("n_init", self.n_init, 1, MAX_STARTS)
         if not is_auto(self.refine):
             check_flag("refine", self.refine)
+        check_real("effort", self.effort, 0.01, 1000)
         check_option("objective", self.objective, OBJECTIVES)
 
     def _plan_for(self, data: Source) -> KMeansPlan:
@@ -165,13 +176,19 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         refine = named if is_auto(self.refine) else bool(self.refine)
         unrefined_starts = 10 if named and init == "random" else 1
         n_init = (None if refine else unrefined_starts) if is_auto(self.n_init) else int(self.n_init)
-        return KMeansPlan(init, n_init, int(self.max_iter), float(self.tol), refine, self.objective)
+        return KMeansPlan(
+            init, n_init, int(self.max_iter), float(self.tol), refine, self.objective, float(self.effort)
+        )
 
     def _solve(self, data: Source, k: int, plan: KMeansPlan, streams: RandomStreams, tick: Tick) -> Solution:
         return solve_kmeans(data, k, plan, streams, tick)
 
     def _store(self, data: Source, trained: Source, solution: Solution) -> None:
         _, costs = self._store_centers(data, trained, solution)
+        if isinstance(solution.run, LocalRun) and not costs.weight.all():
+            # The exact labels have emptied a cluster, which Lloyd's algorithm refills.
+            refilled = lloyd(trained, solution.centers[None], replace(solution.run.stopping, max_iter=2))
+            _, costs = self._store_centers(data, trained, Solution(refilled, 0))
         space = data.space
         self.inertia_ = float(space.cost(costs.cost.sum()))
         self.objective_ = float(space.cost(OBJECTIVES[self.objective](costs.cost, costs.weight)))

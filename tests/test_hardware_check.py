@@ -25,6 +25,7 @@ NEED_ANOTHER_PACKAGE = {
     "tests/cuda/test_torch.py": "torch",
     "tests/test_bfloat16.py": "ml_dtypes",
     "tests/test_dask.py": "dask",
+    "tests/test_hdbscan.py": "hdbscan",
     "tests/test_notebooks.py": "nbformat",
     "tests/test_pandas.py": "pandas",
     "tests/test_polars.py": "polars",

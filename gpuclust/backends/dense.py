@@ -65,6 +65,12 @@ class DenseSource(Source):
         self._convert(self.values[span], rows)
         return read_only(rows)
 
+    def rows_at(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return read-only rows, and where these positions lie in them. It copies only if it must convert."""
+        if self._working is not None:
+            return self._working, indices
+        return read_only(self.take(indices)), np.arange(len(indices))
+
     def ranges(self, values_per_row: int, values: int = _CONVERTED_VALUES) -> list[slice]:
         """Cut the rows so that a range involves about `values` values. The cut depends on the shape alone."""
         return split_rows(self.n_rows, values // values_per_row)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from gpuclust.backends.records import Additive
 
@@ -12,6 +13,16 @@ _FEW_CANDIDATES = 1 << 22
 def grouped_by_label(labels: np.ndarray, k: int) -> np.ndarray:
     """Return the stable order that sorts labels below `k`. Narrow integers get NumPy's radix sort."""
     return np.argsort(labels.astype(np.min_scalar_type(k)), kind="stable")
+
+
+def rows_by_label(labels: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return that order, and the k + 1 bounds of the labels in it."""
+    return grouped_by_label(labels, k), np.append(0, np.bincount(labels, minlength=k).cumsum())
+
+
+def one_hot(labels: np.ndarray, weights: np.ndarray, k: int) -> csc_array:
+    """Return the (k, n) matrix whose product with n rows is their weighted sums by label."""
+    return csc_array((weights, labels, np.arange(len(labels) + 1)), shape=(k, len(labels)))
 
 
 @dataclass

@@ -109,6 +109,6 @@ class Source(ABC):
         """Return at most `size` random working rows, on the host."""
         return self.take(self.choose_rows(min(size, self.most_gathered), rng))
 
-    def gathered(self) -> "Source":
-        """Return all rows in this process, unless they are more than `most_gathered`."""
+    def gathered(self, always: bool = False) -> "Source":
+        """Return all rows in this process, if `always` or if they are at most `most_gathered`."""
         return self

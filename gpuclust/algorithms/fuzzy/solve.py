@@ -7,7 +7,8 @@ import numpy as np
 
 from gpuclust._progress import Tick, silent
 from gpuclust.algorithms.kmeans.lloyd import lloyd, total_variance
-from gpuclust.algorithms.kmeans.seeding import search_sample, starting_centers
+from gpuclust.algorithms.kmeans.sampling import search_sample
+from gpuclust.algorithms.kmeans.seeding import starting_centers
 from gpuclust.algorithms.kmeans.solve import PATH_VALUES, KMeansPlan, Solution, solve_kmeans
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.source import Source
@@ -65,6 +66,7 @@ def solve_cmeans(
     data: Source, k: int, plan: FuzzyPlan, streams: RandomStreams, tick: Tick = silent
 ) -> FuzzySolution:
     """Fit with the plan's m, or with the first of 2, 1.6, 1.36, ... that keeps the centres apart."""
+    tick.phase("seeding", 1)
     threshold = plan.tol**2 * total_variance(data) if plan.tol else -1.0
     stopping = Stopping(plan.max_iter, threshold, keep_path=k * data.n_features <= PATH_VALUES)
     sample, starts, hard = _starts(data, k, plan, streams)
@@ -133,6 +135,7 @@ def _best_start(
     tick: Tick,
     give_up: bool,
 ) -> FuzzySolution:
+    tick.phase(f"m = {m:g}", len(starts) * stopping.max_iter)
     size = data.run(starts_per_batch, starts.shape[1])
 
     def run_batch(first: int) -> tuple[float, FuzzySolution]:

@@ -29,7 +29,7 @@ def lloyd(data: Source, batch: np.ndarray, stopping: Stopping, tick: Tick = sile
                 run.resume(start, centers, may_converge=not refilled)
         if Status.STALLED not in statuses:
             run.advance()
-        if tick is not silent:
+        if tick.bar is not None:
             tick(int(run.n_iter.sum()) - done)
             done = int(run.n_iter.sum())
     return run

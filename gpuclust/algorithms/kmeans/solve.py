@@ -1,16 +1,20 @@
 """k-means: restarts, refinement and the last run on all rows."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Self
 
 import numpy as np
 
 from gpuclust._progress import Tick, silent
+from gpuclust.algorithms.kmeans.budget import FEW_CLUSTERS, Budget
+from gpuclust.algorithms.kmeans.clusters import Clusters, LocalRun
 from gpuclust.algorithms.kmeans.lloyd import lloyd, total_variance
-from gpuclust.algorithms.kmeans.seeding import search_sample, starting_centers
-from gpuclust.algorithms.kmeans.swaps import CHEAP_STEP, refine
-from gpuclust.algorithms.kmeans.warm_starts import adopt_far_groups
+from gpuclust.algorithms.kmeans.sampling import search_sample
+from gpuclust.algorithms.kmeans.search import refilled, refined, resized
+from gpuclust.algorithms.kmeans.seeding import starting_centers
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import cluster_costs
@@ -27,7 +31,11 @@ OBJECTIVES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 
 PATH_VALUES = 1 << 12
 """With more values in the centres, their whole path is not worth its size in a model."""
-SEARCH_STEPS = 60
+_START_STEPS = 20
+"""Lloyd steps that a start gets before it is refined."""
+_SHORT_RUN = 2
+_POLISH = 30
+"""On flat data the SSE is still falling at `tol`, so with cheap steps a fit goes on to this part of it."""
 
 
 @dataclass(frozen=True)
@@ -37,11 +45,17 @@ class KMeansPlan:
     init: str | np.ndarray = "k-means++"
     """A method, or (k, d) working centres."""
     n_init: int | None = None
-    """None is as many as are cheap beside the run on all rows."""
+    """None is as many as are cheap."""
     max_iter: int = 300
     tol: float = 1e-4
     refine: bool = True
     objective: str = "sse"
+    effort: float = 1.0
+
+    @property
+    def draws_by_cost(self) -> bool:
+        """Whether the starts come from k-means++."""
+        return isinstance(self.init, str) and self.init == "k-means++"
 
     @property
     def allows_warm_starts(self) -> bool:
@@ -75,31 +89,65 @@ class Solution:
 def solve_kmeans(
     data: Source, k: int, plan: KMeansPlan, streams: RandomStreams, tick: Tick = silent
 ) -> Solution:
-    """Seed, refine on a sample, and end with a run of Lloyd's algorithm on all rows."""
-    threshold = plan.tol and plan.tol * total_variance(data) / data.n_features
-    stopping = Stopping(plan.max_iter, threshold, keep_path=k * data.n_features <= PATH_VALUES)
-    seeds_by_cost = isinstance(plan.init, str) and plan.init == "k-means++"
-    sample = search_sample(data, k, streams, plan.refine) if plan.refine or seeds_by_cost else data
-    plan = replace(plan, n_init=plan.n_init or affordable_starts(data, k))
+    """Seed, search on a sample, and end with a run of Lloyd's algorithm on all rows."""
+    variance = cache(lambda: total_variance(data))
+
+    def stopping(steps: int, share_of_tol: float = 1.0) -> Stopping:
+        threshold = plan.tol * share_of_tol and plan.tol * share_of_tol * variance() / data.n_features
+        return Stopping(min(steps, plan.max_iter), threshold, keep_path=k * data.n_features <= PATH_VALUES)
+
+    tick.phase("sampling", 1)
     if not plan.refine:
-        return _best_start(data, sample, k, plan, stopping, streams, tick)
-    search = Stopping(min(plan.max_iter, SEARCH_STEPS), threshold / 4)
-    found = _best_start(sample, sample, k, plan, search, streams, tick).centers
-    refined = adopt_far_groups(sample, refine(sample, found, streams.rng("swaps"), tick))
-    rivals = np.stack([refined, found])
-    best = 0 if plan.objective == "sse" else int(_scores(sample, rivals, plan.objective).argmin())
-    if data.n_rows * k * data.n_features <= CHEAP_STEP:  # on flat data, the SSE is still falling at tol
-        stopping = replace(stopping, threshold=threshold / 30)
-    return Solution(lloyd(data, rivals[[best]], stopping, tick), 0)
+        # Drawing centres needs far fewer rows than placing them well.
+        sample = search_sample(data, k, streams, plan.effort / 4) if plan.draws_by_cost else data
+        tick.phase("iterating", (plan.n_init or 1) * plan.max_iter)
+        return _best_start(data, sample, k, plan, stopping(plan.max_iter), streams, tick)
 
-
-def affordable_starts(data: Source, k: int) -> int:
-    """Return how many starts to try before refining. With a large k, swaps do more than starts."""
-    while_tiny = (1 << 18) // (data.n_rows * k * (data.n_features + 8))
-    while_narrow = min(
-        5, 1 + data.n_rows // (300 * k), data.n_rows // 2000, 4096 // (k * (data.n_features + 8))
+    sample = search_sample(data, k, streams, plan.effort)
+    budget = Budget(sample.n_rows, data.n_features, k, plan.effort)
+    best = _search(sample, budget, plan, stopping, streams, tick)
+    # With too few distinct rows, at least in the sample, the spare centres repeat others.
+    centers, affordable = (
+        np.resize(best.centers, (k, data.n_features)),
+        replace(budget, n=data.n_rows).lloyd_steps,
     )
-    return min(8, max(1, while_tiny, while_narrow))
+    if budget.candidates and len(best.centers) == k:
+        run = LocalRun(sample, best, budget.candidates, stopping(math.ceil(_SHORT_RUN * plan.effort), 0))
+        tick.phase("settling", run.stopping.max_iter)
+        centers = run.centers[0] = refilled(sample, run.to_end(tick))
+        outside_sample = sample.n_rows < data.n_rows and plan.effort >= 1
+        if affordable < _SHORT_RUN and not outside_sample:
+            return Solution(run, 0)
+    steps = max(affordable, _SHORT_RUN) if budget.candidates else plan.max_iter
+    last = stopping(steps, 1 / _POLISH if affordable >= 10 * _START_STEPS else 1.0)
+    tick.phase("iterating", last.max_iter)
+    return Solution(lloyd(data, centers[None], last, tick), 0)
+
+
+def _search(
+    data: Source,
+    budget: Budget,
+    plan: KMeansPlan,
+    stopping: Callable[..., Stopping],
+    streams: RandomStreams,
+    tick: Tick,
+) -> Clusters:
+    """Take the best start, grow it to k centres if it has fewer, and refine it."""
+    tick.phase("seeding", budget.k, " centres")
+    rows, k, until = data, budget.k, (_START_STEPS, 1 / 4)
+    if budget.candidates:
+        until = _SHORT_RUN, 0
+        if plan.draws_by_cost:  # k-means++ would take k passes
+            rows, k = data.sample(FEW_CLUSTERS**2, streams.rng("first centres")), FEW_CLUSTERS
+    starts = replace(plan, n_init=plan.n_init or budget.starts)
+    centers = _best_start(rows, rows, k, starts, stopping(*until), streams, silent).centers
+    tick(k)
+    start = resized(data, Clusters.around(data, centers), budget, tick)
+    tick.phase("refining", budget.rounds, " rounds")
+    best = refined(data, start, budget, streams.rng("swaps"), tick)
+    if plan.objective == "sse":
+        return best
+    return (best, start)[_scores(data, np.stack([best.centers, start.centers]), plan.objective).argmin()]
 
 
 def _scores(data: Source, batch: np.ndarray, objective: str) -> np.ndarray:

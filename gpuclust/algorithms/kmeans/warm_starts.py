@@ -10,15 +10,14 @@ import numpy as np
 
 from gpuclust.algorithms.kmeans.far_groups import far_groups
 from gpuclust.algorithms.kmeans.lloyd import lloyd
-from gpuclust.algorithms.kmeans.swaps import LEAST_GAIN, split_worst
+from gpuclust.algorithms.kmeans.swaps import split_worst
 from gpuclust.backends.source import Source
-from gpuclust.backends.steps.centers import cluster_costs, swap_costs
+from gpuclust.backends.steps.centers import cluster_costs
 from gpuclust.backends.steps.runs import Stopping
 from gpuclust.host.distances import CenterGaps
 from gpuclust.host.screen import squared_norms
 
 SETTLING_STEPS = 4
-ADOPTIONS = 4
 
 
 def warm_start(
@@ -34,26 +33,6 @@ def warm_start(
     far = far_groups(data, centers, costs.cost.mean() / (4 * data.n_features))
     halves = np.concatenate([split_worst(data, centers, costs, count, rng), data.take(far)])[: data.n_rows]
     return _settled_and_merged(data, halves, k)
-
-
-def adopt_far_groups(data: Source, centers: np.ndarray) -> np.ndarray:
-    """Return centres whose SSE is at most that of `centers`, after offering some to small far groups."""
-    for _ in range(ADOPTIONS if len(centers) > 1 else 0):
-        costs = data.run(swap_costs, centers[None])
-        # Merging two clusters, once the others settle, can cost a quarter of removing the centre of one.
-        far = data.take(far_groups(data, centers, costs.removal.min() / 4))
-        if not len(far):
-            break
-        # Ward's criterion cannot foresee that settling, so the best group also gets a centre regardless.
-        forced = np.concatenate([ward_merged(centers, costs.weight[0], len(centers) - 1), far[:1]])
-        merged = _settled_and_merged(data, np.concatenate([centers, far]), len(centers))
-        trials = lloyd(data, np.stack([merged, forced]), Stopping(SETTLING_STEPS, 0.0)).centers
-        errors = data.run(cluster_costs, trials).cost.sum(axis=1)
-        if errors.min() < costs.cost.sum():
-            centers = trials[errors.argmin()]
-        if errors.min() > (1 - 10 * LEAST_GAIN) * costs.cost.sum():
-            break
-    return centers
 
 
 def _settled_and_merged(data: Source, centers: np.ndarray, k: int) -> np.ndarray:

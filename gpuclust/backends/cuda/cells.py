@@ -9,7 +9,7 @@ from gpuclust.backends.cuda.neighbors import MERGE_RANGES, SEARCH_TILES
 from gpuclust.backends.cuda.runtime import DeviceArray, ceil_div
 from gpuclust.backends.cuda.shapes import SIZES, THREADS
 from gpuclust.backends.cuda.source import DeviceSource
-from gpuclust.backends.index_records import grouped_by_label
+from gpuclust.backends.index_records import grouped_by_label, rows_by_label
 from gpuclust.backends.space import Distance
 from gpuclust.backends.steps import cells as steps
 from gpuclust.host.threads import split_rows
@@ -27,7 +27,7 @@ def search_cells(
     count: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     (n, n_cells), d, dtype = visits.shape, data.n_features, data.space.dtype
-    order, bounds = steps.cell_members(cells, n_cells)
+    order, bounds = rows_by_label(cells, n_cells)
     rows, asking = data.gather(order), runtime.on_current_device(queries.whole())
     distances, indices = np.empty((n, count), dtype), np.empty((n, count), np.int32)
     # A visit takes a copy of its query, and a list of neighbours.
@@ -57,7 +57,7 @@ def _search(
     n, cupy, kind, lengths = len(group), runtime.cupy(), data.space.distance, np.diff(visits.indptr)
     visitor = np.repeat(np.arange(n), lengths)
     slots = (np.arange(len(visitor)) - visits.indptr[visitor]) * n + visitor
-    by_cell, ends = steps.cell_members(visits.indices, visits.shape[1])
+    by_cell, ends = rows_by_label(visits.indices, visits.shape[1])
     blocks = -(-np.diff(ends) // SIZES.BOX_ROWS)
     cell = np.repeat(np.arange(len(blocks)), blocks)
     first = ends[cell] + SIZES.BOX_ROWS * (np.arange(len(cell)) - (blocks.cumsum() - blocks)[cell])

@@ -64,8 +64,7 @@ def assign(data: DeviceSource, centers: np.ndarray) -> tuple[PerRow, ClusterCost
     step, batch = CostPass(data, 1, len(centers)), runtime.upload(centers[None], data.space.dtype)
     needs = step.ranges.rows, step.scratch_per_row, step.work_per_row
     labels = data.per_row(lambda block, out: step.add_with_labels(block, batch, out), steps.LABELS, *needs)
-    sums = step.totals().reshape(-1, 3)
-    return labels, ClusterCosts(sums[:, 2], sums[:, 0])
+    return labels, step.costs()
 
 
 @steps.label_rows.on("cuda")

@@ -11,6 +11,7 @@ from gpuclust.backends.cuda import (  # noqa: F401
     memberships,
     neighbors,
     reachability,
+    regrouping,
     run,
     runtime,
     scan,

@@ -1,15 +1,13 @@
 """The steps of the validity indices, on a GPU. The linear ones stream, but the pairs need all rows there."""
 
 import math
-from collections.abc import Callable
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.distances import METRICS, metric_of
-from gpuclust.backends.cuda.passes import Pass
+from gpuclust.backends.cuda.passes import ROW_TERM_BYTES, LabelPass, Pass, block_part
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
 from gpuclust.backends.cuda.shapes import POINTS, SIZES, THREADS
 from gpuclust.backends.cuda.source import Block, DeviceSource
@@ -37,10 +35,6 @@ SUMMARISE_TILES = Kernel("pair_summary.cu", "summarise_tiles", FLOATS, METRICS)
 
 _THREADS = 128
 _MOST_RANGES = 4096
-_PER_ROW_BYTES = 20
-"""A label and two doubles."""
-
-Terms = Callable[[Block], tuple[DeviceArray, DeviceArray]]
 
 
 def integer_codes(data: Source, labels: DeviceArray, most: int) -> tuple[range, DeviceArray] | None:
@@ -58,16 +52,16 @@ def integer_codes(data: Source, labels: DeviceArray, most: int) -> tuple[range, 
 @steps.label_sums.on("cuda")
 def label_sums(data: DeviceSource, labels: PerRow, k: int) -> LabelSums:
     def terms(block: Block) -> tuple[DeviceArray, DeviceArray]:
-        return block.rows, _part(labels, block, np.int32)
+        return block.rows, block_part(labels, block, np.int32)
 
-    sums = _LabelPass(data, k, data.n_features, terms).table()
+    sums = LabelPass(data, k, data.n_features, terms).table()
     return LabelSums(sums[:, -1], sums[:, :-1])
 
 
 @steps.label_scatter.on("cuda")
 def label_scatter(data: DeviceSource, labels: PerRow, centers: np.ndarray) -> Scatter:
     points = runtime.upload(centers)
-    sums = _LabelPass(data, len(centers), 2, lambda block: _own_distances(block, labels, points)).table()
+    sums = LabelPass(data, len(centers), 2, lambda block: _own_distances(block, labels, points)).table()
     return Scatter(sums[:, 0], sums[:, 1])
 
 
@@ -79,7 +73,7 @@ def outermost(data: DeviceSource, labels: PerRow, centers: np.ndarray, counts: n
         distances = runtime.download(_own_distances(block, labels, points)[0][:, 0])
         return Outermost(counts, [(data.to_host(labels[block.span]), distances)])
 
-    return reduce(Outermost.merge, map(candidates, data.blocks(bytes_per_row=_PER_ROW_BYTES)))
+    return reduce(Outermost.merge, map(candidates, data.blocks(bytes_per_row=ROW_TERM_BYTES)))
 
 
 @steps.column_bounds.on("cuda")
@@ -88,7 +82,7 @@ def column_bounds(data: DeviceSource, labels: PerRow, skipped: int) -> Extent:
 
     def bounds(block: Block) -> Extent:
         found = runtime.empty((ceil_div(block.size, range_rows), 2, d), np.float64)
-        rows = {"rows": block.rows, "labels": _part(labels, block, np.int32), "n": block.size, "d": d}
+        rows = {"rows": block.rows, "labels": block_part(labels, block, np.int32), "n": block.size, "d": d}
         launch, grid = KEPT_BOUNDS[data.space.dtype], ceil_div(len(found) * d, _THREADS)
         launch(grid, _THREADS, **rows, skipped=skipped, range_rows=range_rows, bounds=found)
         low, high = runtime.download(found).swapaxes(0, 1)
@@ -103,14 +97,14 @@ def membership_sums(data: DeviceSource, memberships: PerRow, tolerance: float) -
     are_the_rows = memberships is data.values and data.space.keeps_values
 
     def crispness(block: Block) -> tuple[DeviceArray, DeviceArray]:
-        shares = block.rows if are_the_rows else _part(memberships, block, dtype)
+        shares = block.rows if are_the_rows else block_part(memberships, block, dtype)
         out, lanes = runtime.empty((block.size, 2), np.float64), _lanes(k)
         rows = {"memberships": shares, "first": block.start, "n": block.size, "k": k, "lanes": lanes}
         grid = ceil_div(block.size * lanes, _THREADS)
         CRISPNESS[dtype](grid, _THREADS, **rows, tolerance=tolerance, out=out, bad=bad)
         return out, runtime.zeros(block.size, np.int32)
 
-    square, entropy, _ = _LabelPass(data, 1, 2, crispness, 2 * k * dtype.itemsize).table()[0].tolist()
+    square, entropy, _ = LabelPass(data, 1, 2, crispness, 2 * k * dtype.itemsize).table()[0].tolist()
     key = runtime.download(bad)[0]
     return MembershipSums(square, entropy, data.first_row + int(~key) if key else None)
 
@@ -148,28 +142,6 @@ def pair_summary(
     return PairSummary(own[: n * means], other[: n * means], reach, least[:-1], float(least[-1]))
 
 
-class _LabelPass(Pass):
-    """Per label: the sums of some columns, then the count. `terms` gives a block's columns and labels."""
-
-    sweeps = 0
-
-    def __init__(
-        self, data: DeviceSource, k: int, columns: int, terms: Terms, scratch_per_row: int = 0
-    ) -> None:
-        super().__init__(data, 1, k, k * (columns + 1))
-        self.terms, self.scratch_per_row = terms, _PER_ROW_BYTES + scratch_per_row
-
-    def add(self, block: Block, batch: None, status: None) -> None:
-        values, labels = self.terms(block)
-        self.dtype = values.dtype
-        self._sum_by_label(block, values, labels, None)
-
-    def table(self) -> np.ndarray:
-        """Make the pass, and return its (k, columns + 1) sums."""
-        self.run(None)
-        return self.totals().reshape(self.k, -1)
-
-
 class _FuzzyScatterPass(Pass):
     """Each cluster's Σ u^m, then each one's Σ u^m ‖x − v‖²."""
 
@@ -182,21 +154,12 @@ class _FuzzyScatterPass(Pass):
 
     def add(self, block: Block, batch: DeviceArray, status: None) -> None:
         """`batch` is the (d, k) float64 centres."""
-        shares, range_rows = _part(self.memberships, block, self.shares_dtype), self.ranges.rows
+        shares, range_rows = block_part(self.memberships, block, self.shares_dtype), self.ranges.rows
         partials = self.partials[0, block.start // range_rows :]
         rows = {"rows": block.rows, "memberships": shares, "n": block.size, "d": self.data.n_features}
         sums = {"centers": batch, "k": self.k, "m": self.m, "range_rows": range_rows, "partials": partials}
         grid = ceil_div(ceil_div(block.size, range_rows) * self.k, _THREADS)
         FUZZY_SCATTER[self.dtype, self.shares_dtype](grid, _THREADS, **rows, **sums)
-
-
-def _part(per_row: PerRow, block: Block, dtype: Any) -> DeviceArray:
-    """Return a block's part of a host or device array, C-ordered on the device."""
-    part = per_row[block.span]
-    if isinstance(part, np.ndarray):
-        return runtime.upload(part, dtype)
-    part = part.astype(dtype, copy=False)
-    return part if part.flags.c_contiguous else runtime.cupy().ascontiguousarray(part)
 
 
 def _lanes(columns: int) -> int:
@@ -206,7 +169,7 @@ def _lanes(columns: int) -> int:
 
 def _own_distances(block: Block, labels: PerRow, centers: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
     """Return each row's distance to its own centre with its square, and the block's labels."""
-    (n, d), codes = block.rows.shape, _part(labels, block, np.int32)
+    (n, d), codes = block.rows.shape, block_part(labels, block, np.int32)
     out, lanes = runtime.empty((n, 2), np.float64), _lanes(d)
     rows = {"rows": block.rows, "labels": codes, "centers": centers, "n": n, "d": d}
     OWN_DISTANCES[block.rows.dtype](ceil_div(n * lanes, _THREADS), _THREADS, **rows, lanes=lanes, out=out)

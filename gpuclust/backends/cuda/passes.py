@@ -1,6 +1,7 @@
 """One pass over the rows for a batch of starts: the launches, and the partial sums that they leave."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
 from gpuclust.backends.cuda.shapes import POINTS, SIZES, THREADS, TILES, WARP, Ranges, Shape, Table
 from gpuclust.backends.cuda.source import Block, DeviceSource
+from gpuclust.backends.records import ClusterCosts
+from gpuclust.backends.source import PerRow
 
 LLOYD_STEP = Kernel("lloyd.cu", "lloyd_step", FLOATS, TILES + POINTS)
 ASSIGN_ROWS = Kernel("lloyd.cu", "assign_rows", FLOATS, TILES + POINTS)
@@ -20,6 +23,10 @@ COMBINE_RANGES = Kernel("update.cu", "combine_ranges")
 
 MOST_STARTS = 65_535
 """The limit of a grid's second and third dimensions."""
+ROW_TERM_BYTES = 20
+"""A label and two doubles."""
+
+Terms = Callable[[Block], tuple[DeviceArray, DeviceArray]]
 
 
 def assign_block(
@@ -132,6 +139,11 @@ class CostPass(Pass):
         assign_block(block, batch, labels, costs)
         self._sum_by_label(block, costs, labels, None)
 
+    def costs(self) -> ClusterCosts:
+        """Return the sums of a pass for one start."""
+        sums = self.totals().reshape(-1, 3)
+        return ClusterCosts(sums[:, 2], sums[:, 0])
+
 
 class FuzzyPass(Pass):
     """Per cluster: Σ w u^m (x − v), then Σ w u^m. Last of all comes J."""
@@ -146,3 +158,34 @@ class FuzzyPass(Pass):
         kernel = FUZZY_STEP_TILES if self.shape.code in TILES else FUZZY_STEP_POINTS
         arguments = self._arguments(block, block.rows, status) | {"batch": batch, "m": self.m}
         kernel[self.dtype, self.shape.code, self.m == 2](self._grid(block), THREADS, **arguments)
+
+
+class LabelPass(Pass):
+    """Per label: the weighted sums of some columns, then the weight. `terms` gives columns and labels."""
+
+    sweeps = 0
+
+    def __init__(
+        self, data: DeviceSource, k: int, columns: int, terms: Terms, scratch_per_row: int = 0
+    ) -> None:
+        super().__init__(data, 1, k, k * (columns + 1))
+        self.terms, self.scratch_per_row = terms, ROW_TERM_BYTES + scratch_per_row
+
+    def add(self, block: Block, batch: None, status: None) -> None:
+        values, labels = self.terms(block)
+        self.dtype = values.dtype
+        self._sum_by_label(block, values, labels, None)
+
+    def table(self) -> np.ndarray:
+        """Make the pass, and return its (k, columns + 1) sums."""
+        self.run(None)
+        return self.totals().reshape(self.k, -1)
+
+
+def block_part(per_row: PerRow, block: Block, dtype: Any) -> DeviceArray:
+    """Return a block's part of a host or device array, C-ordered on the device."""
+    part = per_row[block.span]
+    if isinstance(part, np.ndarray):
+        return runtime.upload(part, dtype)
+    part = part.astype(dtype, copy=False)
+    return part if part.flags.c_contiguous else runtime.cupy().ascontiguousarray(part)

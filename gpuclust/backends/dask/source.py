@@ -63,8 +63,8 @@ class DaskSource(Source):
         own = weights is None and self.weights is not None
         return part.prepare(self.space, self.weights[indices] if own else weights)
 
-    def gathered(self) -> Source:
-        return self.subset(np.arange(self.n_rows)) if self.n_rows <= self.most_gathered else self
+    def gathered(self, always: bool = False) -> Source:
+        return super().subset(np.arange(self.n_rows)) if always or self.n_rows <= self.most_gathered else self
 
     def cut(self, per_row: Any) -> list[Any]:
         """Return the parts of a per-row array that go with the chunks that have rows."""

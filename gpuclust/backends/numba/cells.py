@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpuclust.backends.dense import DenseSource, read_only
-from gpuclust.backends.index_records import grouped_by_label
+from gpuclust.backends.index_records import grouped_by_label, rows_by_label
 from gpuclust.backends.numba.jit import scratch
 from gpuclust.backends.numba.neighbor_loops import compare_cells, empty_heaps
 from gpuclust.backends.numba.neighbors import TASK_WORK
@@ -25,7 +25,7 @@ def search_cells(
     count: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     (n, n_cells), d, dtype, kind = visits.shape, data.n_features, data.space.dtype, data.space.distance
-    order, bounds = steps.cell_members(cells, n_cells)
+    order, bounds = rows_by_label(cells, n_cells)
     sizes, asking, names = np.diff(bounds), queries.whole(), order.astype(np.int32)
     first_tiles = np.append(0, np.cumsum(sizes + -sizes % lane_count(dtype)))
     tiles = scratch(int(first_tiles[-1]) * d, dtype)

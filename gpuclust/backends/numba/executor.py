@@ -15,6 +15,7 @@ from gpuclust.backends.numba import (  # noqa: F401
     neighbors,
     pairs,
     reachability,
+    regrouping,
     scan,
     seeding,
 )

@@ -19,7 +19,8 @@ CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else
 # Numba's cache misses edits to callees in other files, so the shared callees' text is part of each name.
 _CALLEES = zlib.crc32(
     b"".join(
-        Path(__file__).with_name(f"{name}.py").read_bytes() for name in ("vectors", "simd", "power", "tiles")
+        Path(__file__).with_name(f"{name}.py").read_bytes()
+        for name in ("vectors", "simd", "power", "tiles", "nearest")
     )
 )
 # Without the runtime, passing an array to a helper costs no reference counting. Wrappers cost compile time.

@@ -120,7 +120,7 @@ def tally(
 
 
 @inlined
-def _add_row(rows: np.ndarray, row: int, weight: float, sums: np.ndarray, label: int) -> None:
+def add_row(rows: np.ndarray, row: int, weight: float, sums: np.ndarray, label: int) -> None:
     d, cluster, width = rows.shape[1], np.uint32(label), lanes(sums)
     whole = d - d % width
     for f in range(0, whole, width):
@@ -150,7 +150,7 @@ def move_rows(
     """
     d = rows.shape[1]
     for row in range(len(labels), len(rows)):
-        _add_row(rows, row, item(weights, row) if len(weights) else 1.0, sums, item(new_labels, row))
+        add_row(rows, row, item(weights, row) if len(weights) else 1.0, sums, item(new_labels, row))
     for start in range(0, len(labels), 512):
         stop = min(start + 512, len(rows))
         # Bounds label rows without reading them, so the ones that moved are not in cache yet.
@@ -167,8 +167,8 @@ def move_rows(
                 moved &= moved - 1
                 weight = item(weights, row) if len(weights) else 1.0
                 if item(labels, row) >= 0:
-                    _add_row(rows, row, -weight, sums, item(labels, row))
-                _add_row(rows, row, weight, sums, item(new_labels, row))
+                    add_row(rows, row, -weight, sums, item(labels, row))
+                add_row(rows, row, weight, sums, item(new_labels, row))
                 labels[row] = item(new_labels, row)
 
 

@@ -40,6 +40,20 @@ def fill_tile(rows: np.ndarray, first: int, tile: np.ndarray, at: int) -> None:
             tile[at + lane] = item(rows, first + item(_ROW_OF_LANE, last + lane))
 
 
+@helper
+def gather_tile(rows: np.ndarray, numbers: np.ndarray, first: int, tile: np.ndarray, at: int) -> None:
+    """Write the tile of the rows that `numbers` lists from `first` on at offset `at`."""
+    d, width = rows.shape[1], lanes(rows)
+    if d >= 8:
+        for step in range(0, d, 8):
+            f = min(step, d - 8)
+            transpose(rows, f, d, numbers, first, 8, tile, at + f * width)
+    else:
+        for lane in range(width):
+            for f in range(d):
+                tile[at + f * width + lane] = item(rows, item(numbers, first + lane) * d + f)
+
+
 @kernel
 def fill_tiles(rows: np.ndarray, tiles: np.ndarray) -> None:
     """Write all rows as consecutive tiles. The tile of row r, a multiple of the lanes, is at ``r * d``."""

@@ -6,16 +6,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpuclust.backends.dense import DenseSource
-from gpuclust.backends.index_records import grouped_by_label
+from gpuclust.backends.index_records import grouped_by_label, rows_by_label
 from gpuclust.backends.step import Step
 from gpuclust.backends.steps.distances import block_distances
 from gpuclust.host.least import least_in_columns
 from gpuclust.host.threads import for_each, split_rows
-
-
-def cell_members(cells: np.ndarray, n_cells: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows in the order of their cells, and the n_cells + 1 bounds of the cells in that order."""
-    return grouped_by_label(cells, n_cells), np.append(0, np.bincount(cells, minlength=n_cells).cumsum())
 
 
 @Step
@@ -27,7 +22,7 @@ def search_cells(
     `cells` holds each row's cell, and `visits` is (queries, cells). Queries with the same entry in
     `own_cells` visit much the same cells. Where those hold too few rows, the last distance is infinite.
     """
-    kind, (order, bounds) = data.space.distance, cell_members(cells, visits.shape[1])
+    kind, (order, bounds) = data.space.distance, rows_by_label(cells, visits.shape[1])
     distances = np.full((queries.n_rows, count), np.inf, data.space.dtype)
     indices = np.zeros((queries.n_rows, count), np.int32)
 

@@ -6,10 +6,16 @@ from 0 to k − 1; a label may be unused. `memberships` are (n, k), of any real 
 """
 
 import numpy as np
-from scipy.sparse import csc_array
 
 from gpuclust.backends.dense import Block, DenseSource
-from gpuclust.backends.index_records import FuzzyScatter, LabelSums, MembershipSums, Outermost, Scatter
+from gpuclust.backends.index_records import (
+    FuzzyScatter,
+    LabelSums,
+    MembershipSums,
+    Outermost,
+    Scatter,
+    one_hot,
+)
 from gpuclust.backends.records import Extent
 from gpuclust.backends.step import reduction
 from gpuclust.backends.steps.scan import extent_of
@@ -26,7 +32,7 @@ def label_ranges(data: DenseSource, k: int) -> list[slice]:
 @reduction(lambda data, _, k: label_ranges(data, k), per_row=1)
 def label_sums(block: Block, labels: np.ndarray, k: int) -> LabelSums:
     """Count and sum the rows by label."""
-    members = csc_array((np.ones(block.size), labels, np.arange(block.size + 1)), shape=(k, block.size))
+    members = one_hot(labels, np.ones(block.size), k)
     return LabelSums(np.bincount(labels, members.data, k), members @ block.rows)
 
 

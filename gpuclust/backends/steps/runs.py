@@ -38,10 +38,9 @@ class Stopping:
 def move_centers(centers: np.ndarray, sums: CenterSums, unit_length: bool) -> np.ndarray:
     """Return each cluster's mean, or its direction, in the centres' dtype. A cluster without one stays."""
     divisor = np.sqrt(np.einsum("...f,...f", sums.total, sums.total)) if unit_length else sums.weight
-    if divisor.min() > 0:
-        return (sums.total / divisor[..., None]).astype(centers.dtype, copy=False)
-    moved, movable = centers.copy(), divisor > 0
-    moved[movable] = sums.total[movable] / divisor[movable][:, None]
+    moved = np.divide(sums.total, np.where(divisor > 0, divisor, 1)[..., None], out=np.empty_like(centers))
+    if divisor.min() <= 0:
+        moved[divisor <= 0] = centers[divisor <= 0]
     return moved
 
 

@@ -1,0 +1,111 @@
+"""The state of the k-means search, and the two ways in which its centres settle."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpuclust._progress import Tick, silent
+from gpuclust.algorithms.kmeans.lloyd import lloyd
+from gpuclust.backends.records import CenterSums
+from gpuclust.backends.source import Source
+from gpuclust.backends.steps.neighbors import find_neighbors
+from gpuclust.backends.steps.regrouping import assign_for_search, move_locally
+from gpuclust.backends.steps.runs import HostRun, Status, Stopping, Update, move_centers
+from gpuclust.host.distances import squared_distances
+from gpuclust.host.screen import paired_squares
+
+_HOST_CENTERS = 128
+"""Up to this many, the centres are compared on the host, which takes less than starting a search."""
+
+
+@dataclass
+class Clusters:
+    """Centres with their rows. After a split or a merge, the labels and the SSE are those from before it."""
+
+    centers: np.ndarray
+    weight: np.ndarray
+    labels: Any
+    sse: float
+    renumbered: np.ndarray | None = None
+    """After a split or a merge: for each label, the two clusters that now hold its rows, or one twice."""
+    nearest: np.ndarray | None = None
+    """Each centre's nearest others, if they were found since then."""
+
+    @classmethod
+    def around(cls, data: Source, centers: np.ndarray) -> "Clusters":
+        """Assign every row to its nearest centre."""
+        labels, costs = data.run(assign_for_search, centers)
+        return cls(centers, costs.weight, labels, float(costs.cost.sum()))
+
+
+def nearest_centers(data: Source, centers: np.ndarray, count: int) -> np.ndarray:
+    """Return the numbers of up to `count` nearest other centres of each, nearest first."""
+    count = min(count, len(centers) - 1)
+    if len(centers) > _HOST_CENTERS:
+        among = data.wrap_working_rows(centers)
+        return among.to_host(among.run(find_neighbors, count)[1])
+    squares = squared_distances(centers, centers)
+    np.fill_diagonal(squares, np.inf)
+    return squares.argsort(axis=1, kind="stable")[:, :count]
+
+
+class LocalRun(HostRun):
+    """Moves each row among its centre's nearest few, so that a step costs n × candidates × d, not n k d.
+
+    Hartigan's rule discounts a row's pull on its own centre, which otherwise traps wide rows.
+    """
+
+    def __init__(self, data: Source, clusters: Clusters, candidates: int, stopping: Stopping) -> None:
+        k, nearest = len(clusters.centers), clusters.nearest
+        if nearest is None:
+            nearest = nearest_centers(data, clusters.centers, candidates - 1)
+        table = np.column_stack([np.arange(k), nearest]).astype(np.int32)
+        self.clusters = state = replace(clusters, nearest=nearest)
+
+        def accumulate(batch: np.ndarray, _: np.ndarray) -> tuple[CenterSums, float]:
+            # An infinite mass turns the rule off, for an empty cluster or while the labels are out of date.
+            current = state.renumbered is None
+            masses = np.where((state.weight > 0) & current, state.weight, np.inf)
+            choices = table if state.renumbered is None else _choices(table, state.renumbered)
+            state.labels, sums, cost = data.run(move_locally, state.labels, choices, batch[0], masses)
+            return sums, cost
+
+        def update(batch: np.ndarray, record: tuple[CenterSums, float], unit_length: bool) -> Update:
+            sums, cost = record
+            state.centers, state.weight = move_centers(batch[0], sums, unit_length), sums.weight
+            # Moving a centre by s saves s² times its weight, or times the length of its sum on the sphere.
+            pull = np.linalg.norm(sums.total, axis=1) if unit_length else sums.weight
+            state.sse, state.renumbered = (
+                cost - float((pull * paired_squares(state.centers, batch[0])).sum()),
+                None,
+            )
+            return Update(state.centers[None])
+
+        super().__init__(data, clusters.centers[None], stopping, accumulate, update)
+
+    def to_end(self, tick: Tick = silent) -> Clusters:
+        """Iterate until the run stops."""
+        while self.status[0] == Status.RUNNING:
+            self.advance()
+            tick(1)
+        return self.clusters
+
+
+def _choices(table: np.ndarray, renumbered: np.ndarray) -> np.ndarray:
+    """Return each old label's candidates. They include its other half, which may lie far beyond the rest."""
+    choices, halves = table[renumbered[:, 0]], renumbered[:, 1]
+    missing = (choices != halves[:, None]).all(axis=1)
+    choices[missing, -1] = halves[missing]
+    return choices
+
+
+def settled(data: Source, clusters: Clusters, candidates: int, steps: int) -> Clusters:
+    """Take up to `steps` steps among `candidates` centres. With none, take more steps, but exact ones."""
+    # The centres have settled when their mean squared move is a tiny part of the rows' mean squared error.
+    threshold = 2e-5 * len(clusters.centers) * clusters.sse / clusters.weight.sum()
+    if candidates:
+        return LocalRun(data, clusters, candidates, Stopping(steps, threshold)).to_end()
+    return Clusters.around(
+        data, lloyd(data, clusters.centers[None], Stopping(4 * steps, threshold)).centers[0]
+    )

@@ -1,0 +1,40 @@
+"""The sample on which large data is searched."""
+
+import numpy as np
+
+from gpuclust.algorithms.kmeans.budget import FEW_CLUSTERS, Budget
+from gpuclust.algorithms.kmeans.clusters import Clusters
+from gpuclust.algorithms.kmeans.search import resized
+from gpuclust.algorithms.random_streams import RandomStreams
+from gpuclust.backends.source import Source
+from gpuclust.backends.steps.centers import cluster_costs
+from gpuclust.backends.steps.seeding import draw_rows, seed_plus_plus
+
+
+def search_sample(data: Source, k: int, streams: RandomStreams, effort: float = 1.0) -> Source:
+    """Return, in this process, small data as it is and large data as a sample that keeps its rare clusters.
+
+    Half the draws go by squared distance to rough centres, which finds small far groups that a uniform
+    sample misses. The other half are shared equally among the rough clusters. Weights undo both biases.
+    """
+    size = Budget(data.n_rows, data.n_features, k, effort).sample_rows
+    size = min(size, max(data.most_gathered // 2, 2 * k))
+    if data.n_rows <= 2 * size:
+        return data.gathered(always=True)
+    rng = streams.rng("sample")
+    rough = _rough_centers(data, min(k, max(FEW_CLUSTERS, int(k * effort))), size, rng)
+    costs = data.run(cluster_costs, rough[None])
+    weight, total = costs.weight[0], costs.cost.sum()
+    floor = np.divide(size / 2 / np.count_nonzero(weight), weight, out=np.zeros(len(rough)), where=weight > 0)
+    drawn = data.run(draw_rows, rough, size / 2 / total if total else 0.0, floor, int(rng.integers(2**63)))
+    return data.wrap_working_rows(data.take(drawn.index), drawn.weight / drawn.weight.max())
+
+
+def _rough_centers(data: Source, k: int, most_rows: int, rng: np.random.Generator) -> np.ndarray:
+    uniform = data.sample(min(max(2048, 8 * k), most_rows), rng).gathered(always=True)
+    centers = uniform.take(uniform.run(seed_plus_plus, rng.random((1, min(k, FEW_CLUSTERS), 1)))[0])
+    if k <= FEW_CLUSTERS:
+        return centers
+    return resized(
+        uniform, Clusters.around(uniform, centers), Budget(uniform.n_rows, data.n_features, k, 0.5)
+    ).centers
