@@ -5,7 +5,7 @@ import pkgutil
 import re
 import sys
 from functools import cache
-from importlib import resources
+from pathlib import Path
 
 from gpuclust.backends import cuda
 from gpuclust.backends.cuda import runtime
@@ -15,7 +15,7 @@ ARCHITECTURES = ("sm_75", "sm_90", "sm_120")
 
 
 def kernel_folder():
-    return resources.files("gpuclust.kernels")
+    return Path(__file__).parents[2] / "kernels"
 
 
 @cache
