@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.algorithms.indices.formulas import INDICES
-from gpuclust.algorithms.selection.search import merit
+from gpuclust.algorithms.selection.search import describe, merit
 
 DOMINANT_SHARE = 0.95
 """A column with this share of the variance decides the clusters almost alone."""
+ONE_CLOUD = (
+    "No structure of separate groups: the rows form one continuous cloud. Clusters are slices of it, which "
+    "can still describe a gradient or a cycle. If you expect rings or other long shapes, try FLAME."
+)
 _MOST_ROWS = 60
 _DIRECTIONS = {"min": "lowest", "max": "highest", "elbow": "elbow"}
-_TITLES = {"objective": "Objective", "vote": "Vote"}
+_UNRANKED = {"k": "k", "gap_error": "Gap error"}
 _TRADITIONAL = {"elbow": "elbow", "ward": "Ward", "rule_of_thumb": "rule of thumb"}
 
 
@@ -35,7 +38,7 @@ class Report:
         scores, picks, decider = search.scores_, search.suggestions_, search.index_
         ks, chosen = scores["k"], {"k": search.best_k_, "objective": picks["elbow"], **picks}
         shown = np.sort(np.argsort(-merit(scores, decider), kind="stable")[:_MOST_ROWS])
-        by = "the vote" if decider == "vote" else _title(decider)
+        by = {"vote": "the vote", "gap": "the gap statistic"}.get(decider, describe(decider)[0])
         others = ", ".join(f"{title} {picks[name]}" for name, title in _TRADITIONAL.items())
         footnotes = [f"Traditional picks: {others}."]
         if len(shown) < len(ks):
@@ -44,12 +47,20 @@ class Report:
             )
         if search.n_samples_searched_ < len(search.labels_):
             footnotes.append(f"Scores are of a sample of {search.n_samples_searched_:,} rows.")
+        if search.n_features_searched_ < search.n_features_in_:
+            footnotes.append(f"Scores are of the {search.n_features_searched_} leading principal axes.")
+        if rounded := len(search.rounded_columns_):
+            footnotes.append(
+                f"Rounded columns: {rounded:,} of {search.n_features_in_:,}. "
+                "The indices see each such value spread over its cell."
+            )
         return cls(
-            f"BestK: k = {search.best_k_} for {type(search.best_estimator_).__name__}, chosen by {by}.",
+            f"BestK: k = {search.best_k_} for {type(search.best_estimator_).__name__}, chosen by {by}."
+            + " The rows fall into groups." * search.has_structure_,
             _cautions(search),
-            [(_title(name), _direction(name)) for name in scores],
+            [_header(name) for name in scores],
             [
-                [(_number(column[at]), ks[at] == chosen[name]) for name, column in scores.items()]
+                [(_number(column[at]), ks[at] == chosen.get(name)) for name, column in scores.items()]
                 for at in shown
             ],
             footnotes,
@@ -84,13 +95,11 @@ class Report:
         )
 
 
-def _title(name: str) -> str:
-    return INDICES[name].title if name in INDICES else _TITLES.get(name, name)
-
-
-def _direction(name: str) -> str:
-    best = INDICES[name].best if name in INDICES else {"objective": "elbow", "vote": "max"}.get(name, "")
-    return _DIRECTIONS.get(best, "")
+def _header(name: str) -> tuple[str, str]:
+    if name in _UNRANKED:
+        return _UNRANKED[name], ""
+    title, best = describe(name)
+    return title, _DIRECTIONS[best]
 
 
 def _number(value: Any) -> str:
@@ -100,12 +109,7 @@ def _number(value: Any) -> str:
 
 
 def _cautions(search: Any) -> list[str]:
-    cautions = []
-    if not search.has_structure_:
-        cautions.append(
-            "No structure: these clusters are no better than clusters of noise. "
-            "If you expect rings or other long shapes, try FLAME."
-        )
+    cautions = [] if search.has_structure_ else [ONE_CLOUD]
     shares = search.variance_shares_
     if len(shares) > 1 and shares.max() >= DOMINANT_SHARE:
         column = int(shares.argmax())

@@ -7,6 +7,8 @@ Any change here needs a greater `FORMAT_VERSION`, and a step that upgrades the f
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 from gpuclust.algorithms.flame.basins import Links
 from gpuclust.algorithms.flame.neighborhoods import Graph
 from gpuclust.algorithms.flame.solve import FlamePlan
@@ -22,7 +24,7 @@ ATTRIBUTES = {
     "FLAME": f"{_SHARED} memberships_ n_clusters_ n_neighbors_ support_indices_ outlier_indices_ density_ "
     "search_ _metric _rows _graph _links _plan",
     "BestK": f"{_SHARED} best_k_ best_estimator_ scores_ suggestions_ has_structure_ variance_shares_ index_ "
-    "n_samples_searched_",
+    "n_samples_searched_ n_features_searched_ rounded_columns_",
 }
 """The fitted attributes. A model that was fitted on named columns also has ``feature_names_in_``."""
 
@@ -49,6 +51,8 @@ def _upgrade_format_1(state: dict[str, Any], kinds: Collection[str]) -> None:
     if "FLAME" in kinds:
         state["search"] = "exact"
         state |= {"search_": "exact"} if fitted else {}
+    if "BestK" in kinds and fitted:
+        state |= {"n_features_searched_": state["n_features_in_"], "rounded_columns_": np.empty(0, np.intp)}
 
 
 def loaded(state: dict[str, Any], kinds: Collection[str]) -> dict[str, Any]:

@@ -30,7 +30,9 @@ class FuzzyCMeans(CenterClusterer):
     m : float or "auto", default="auto"
         The fuzzifier, above 1. Near 1 the result is that of k-means. "auto" is 2 unless that draws centres
         onto one another, as it does with many features; then ``m - 1`` shrinks by 0.6 until they stay apart.
-        A given value is obeyed, with a warning if the centres collapse.
+        Unless the rows fall into separate groups, it stops at the m at which noise still collapses, so data
+        with no clusters gets flat memberships and a warning. A given value is obeyed, with a warning if the
+        centres collapse.
     init : {"k-means", "k-means++", "random"} or array of shape (n_clusters, n_features), default="k-means"
         The centres of a default `KMeans` (of a sample, if the data is large), k-means++ rows, random rows,
         or given centres. Given centres keep their numbering. Otherwise numbers follow ascending centres.
@@ -214,7 +216,15 @@ class FuzzyCMeans(CenterClusterer):
         self.memberships_ = (
             deliver(data, data.run(fuzzy_memberships, centers, self.m_)) if self.keep_memberships else None
         )
-        if solution.safe_m:
+        if solution.no_clusters:
+            warnings.warn(
+                f"X has no clusters that keep {self.n_clusters} centres apart: at m={self.m_:g} they "
+                "collapsed onto one another, as they do on noise, so the memberships say little. "
+                "A lower m would give even noise confident members.",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+        elif solution.safe_m:
             warnings.warn(
                 f"With m={self.m_:g}, centres collapsed onto one another, so the memberships say little. "
                 f'Use m="auto", or try m={solution.safe_m:.5g}.',

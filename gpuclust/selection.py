@@ -13,16 +13,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._center_estimator import CenterClusterer
 from gpuclust._estimator import Clusterer
-from gpuclust._progress import progress
+from gpuclust._progress import progress, silent
 from gpuclust._selection_report import Report
 from gpuclust._selection_trials import CenterTrials, Trials
 from gpuclust.algorithms.indices.formulas import INDICES
 from gpuclust.algorithms.indices.partitions import Need
-from gpuclust.algorithms.kmeans.far_groups import with_far_groups
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.algorithms.selection import search
-from gpuclust.algorithms.selection.scoring import Scoreboard
-from gpuclust.algorithms.selection.structure import beats_noise
+from gpuclust.algorithms.selection.rows import SearchRows, enough_rows
+from gpuclust.algorithms.selection.scoring import Scoreboard, compares_pairs
 from gpuclust.backends.arrays import to_host
 from gpuclust.backends.source import Source
 from gpuclust.fuzzy import FuzzyCMeans
@@ -34,16 +33,8 @@ from gpuclust.kmeans import KMeans
 from gpuclust.metrics.pair_indices import SYNONYMS
 from gpuclust.metrics.pairwise import METRICS
 
-SEARCH_ROWS = 20_000
-SEARCH_ROWS_A_CLUSTER = 40
-SMALL_SAMPLE_ROWS = 1_000
-"""Enough for Ward's pick, the columns' variances and the noise that the winner has to beat."""
-SMALL_SAMPLE_ROWS_A_CLUSTER = 30
-MOST_WARD_ROWS = 4_000
-
-
-def _enough_rows(ks: np.ndarray) -> int:
-    return max(SEARCH_ROWS, SEARCH_ROWS_A_CLUSTER * int(ks[-1]))
+WARD_ROWS, MOST_WARD_ROWS = 1_000, 4_000
+"""The sample for Ward's pick and the columns' variances. Ward's method holds all its pairs."""
 
 
 def _estimator_has(method: str) -> Callable[["BestK"], bool]:
@@ -62,18 +53,20 @@ class BestK(Clusterer):
         modified. The indices follow its ``metric``. A fuzzy search uses one m for every k; for ``m="auto"``
         it is the m that suits the k of a k-means search.
     k_range : iterable of int, optional
-        The values to try, all of them. By default a block search covers 2 to ``max(15, sqrt(n / 2))``,
-        and at most n / 2.
+        The values to try, all of them. By default a block search covers 2 to ``max(15, sqrt(n / 2))``, and
+        goes on while the scores improve, to at most n / 5.
     index : str, default="vote"
-        What decides: a name in `gpuclust.metrics.INDICES`, or "vote", the sum of Davies-Bouldin, silhouette
-        and Calinski-Harabasz, each rescaled to [0, 1] over the k tried, plus that sum's lead over every
-        greater k. "davies_bouldin" uses the RMS scatter. Above 10,000 rows the vote's silhouette is of
-        a fixed sample, unless you name an index that compares all pairs of rows.
+        What decides: a name in `gpuclust.metrics.INDICES`, "gap" for the gap statistic, which can choose 1,
+        or "vote". The vote is the silhouette times the agreement of each row's neighbours with its cluster;
+        where clusters are compact, Davies-Bouldin, the silhouette and Calinski-Harabasz add to it.
+        "davies_bouldin" uses the RMS scatter. Above 5,000 rows the vote's silhouette is of a fixed sample,
+        unless you name an index that compares all pairs of rows.
     indices : list of str, optional
-        More indices to record.
+        More indices to record, or "gap".
     max_samples : int, "auto" or None, default="auto"
         Search on a seeded sample of this many rows, then fit the best k on all rows. None uses all rows.
         "auto" uses all rows for a `k_range`, and 20,000 (40 a cluster, if that is more) for a block search.
+        It also lets a default search of large, wide data run on the 96 leading principal axes.
     random_state : int, numpy.random.Generator or numpy.random.RandomState, optional
         Seeds the samples, and the estimator unless it has a seed of its own.
     backend : {"auto", "cuda", "cpu", "numba", "numpy"}, default="auto"
@@ -84,26 +77,33 @@ class BestK(Clusterer):
     Attributes
     ----------
     best_k_ : int
-        The chosen number of clusters. It is 1, with a warning, only if no k gave k distinct clusters.
+        The chosen number of clusters. It is 1 if the gap statistic says so, or, with a warning, if no k gave
+        k distinct clusters.
     best_estimator_ : clusterer
         The estimator with `best_k_` clusters, fitted on all rows.
     labels_ : array of shape (n_samples,)
         Its labels.
     scores_ : dict of ndarray
         Columns of one length, ready for ``pandas.DataFrame``: "k", ascending; "objective", the estimator's
-        own or else the SSE; each recorded index; and "vote", if that decides. Where a k in `k_range` gives
-        one cluster, n, or fewer than k, its indices are NaN and it is never chosen.
+        own or else the SSE; each recorded index; "gap_error", the standard error, beside "gap"; and
+        "neighbor_agreement" and "vote", if that decides. Where a k in `k_range` gives one cluster, n, or
+        fewer than k, its indices are NaN and it is never chosen, but one cluster has a gap.
     suggestions_ : dict of int
         The k picked by each recorded index, and by "elbow" (of the objective), "ward" (the largest gap
         between merge heights in a sample) and "rule_of_thumb" (``sqrt(n / 2)``).
     has_structure_ : bool
-        False if the winner's silhouette is no better than k-means reaches on uniform noise of this shape.
+        True if the rows fall into groups with thinner regions between them. False for one continuous cloud,
+        even if it is skewed, rounded or curved.
+    rounded_columns_ : ndarray of int
+        The columns whose values lie on a grid. The indices see each such value spread over its cell.
     variance_shares_ : ndarray of shape (n_features,)
         Each column's share of the variance, in a sample.
     index_ : str
         The column of `scores_` that decided.
     n_samples_searched_ : int
         The number of rows that `scores_` describes.
+    n_features_searched_ : int
+        The number of features, or else of principal axes, that `scores_` describes.
     backend_ : str
         The back end that did the search.
     n_features_in_ : int
@@ -166,21 +166,20 @@ class BestK(Clusterer):
             data = self._open(table, estimator, ks[-1])
             if (table.place == "device" or table.columns is None) and not isinstance(estimator, Clusterer):
                 X = to_host(table.values)
-            if table.place == "dask" and any(INDICES[name].needs & Need.PAIRS for name in asked):
+            if table.place == "dask" and compares_pairs(asked):
                 # All pairs need the rows in one process.
-                size = min(size if size < data.n_rows else _enough_rows(ks), data.most_gathered)
-            trials = self._trials(estimator, data, X, ks, size, streams)
-            rows = trials.data
-            board = self._search(trials, ks, self.index, asked, streams)
-            self._store_picks(board.table(), rows, ks, data.n_rows, streams)
+                size = min(size if size < data.n_rows else enough_rows(ks[-1]), data.most_gathered)
+            trials = self._trials(estimator, data, X, ks, size, asked, streams)
+            scores = self._search(trials, ks, self.index, asked)
+            self._store_picks(scores, trials.rows, data.n_rows, streams)
             self.best_estimator_ = trials.fit_winner(self.best_k_, data, X)
             if ours:
                 self.best_estimator_._columns = self._columns
             if ours and hasattr(self, "feature_names_in_"):
                 self.best_estimator_.feature_names_in_ = self.feature_names_in_
             self.labels_, self.backend_ = self.best_estimator_.labels_, data.backend
-            self.has_structure_ = self._beats_noise(board, trials, streams)
-            self._warn_of_limits(board, rows.n_rows)
+            self.has_structure_ = trials.rows.has_groups(self.best_k_)
+            self._warn_of_limits(scores, trials.data.n_rows)
         return self
 
     @available_if(_estimator_has("predict"))
@@ -247,25 +246,26 @@ class BestK(Clusterer):
 
     def _asked_indices(self, estimator: Any) -> list[str]:
         """Return the indices that the user named, the deciding one first."""
-        check_option("index", self.index, ("vote", *INDICES))
+        check_option("index", self.index, ("vote", "gap", *INDICES))
         more = [] if self.indices is None else self.indices
         more = list(more) if isinstance(more, Iterable) and not isinstance(more, str) else [more]
         asked = [self.index] * (self.index != "vote") + [
-            check_option("indices", name, INDICES) for name in more
+            check_option("indices", name, ("gap", *INDICES)) for name in more
         ]
         for name in asked:
-            if Need.MEMBERSHIPS in INDICES[name].needs and not isinstance(estimator, FuzzyCMeans):
+            fuzzy = name in INDICES and Need.MEMBERSHIPS in INDICES[name].needs
+            if fuzzy and not isinstance(estimator, FuzzyCMeans):
                 raise ValueError(f"The index {name!r} needs memberships: pass estimator=FuzzyCMeans().")
         return asked
 
     def _candidates(self, table: Table) -> tuple[np.ndarray, int]:
-        """Return the values of k that may be tried, ascending, and the most rows to search on."""
+        """Return the values of k to cover, ascending, and the most rows to search on."""
         n = table.values.shape[0]
         if n < 3:
             check_cluster_count(table, min(n, 2))
             raise ValueError(f"BestK needs at least 3 rows to compare clusterings; got n_samples={n}.")
         if self.k_range is None:
-            ks = np.arange(2, search.upper_limit(n) + 1)
+            ks = np.arange(2, search.first_limit(n) + 1)
         elif isinstance(self.k_range, Iterable):
             most = min(n, MAX_CLUSTERS)
             ks = np.unique([check_integer("each k in k_range", k, 1, most) for k in self.k_range])
@@ -276,11 +276,11 @@ class BestK(Clusterer):
             )
         check_cluster_count(table, int(ks[-1]))
         if is_auto(self.max_samples):
-            size = _enough_rows(ks) if self.k_range is None else n
+            size = enough_rows(ks[-1]) if self.k_range is None else n
         else:
             size = n if self.max_samples is None else check_integer("max_samples", self.max_samples, 3)
             if size < n and self.k_range is None:
-                ks = ks[ks <= search.upper_limit(size)]
+                ks = ks[ks <= search.first_limit(size)]
             elif size < n:
                 check_integer("max_samples", size, int(ks[-1]) + 1)
         return ks, size
@@ -296,72 +296,84 @@ class BestK(Clusterer):
         return open_data(table, backend=backend, metric=metric, n_clusters=most_clusters, dtype=dtype)
 
     def _trials(
-        self, estimator: Any, data: Source, X: Any, ks: np.ndarray, size: int, streams: RandomStreams
+        self,
+        estimator: Any,
+        data: Source,
+        X: Any,
+        ks: np.ndarray,
+        size: int,
+        asked: list[str],
+        streams: RandomStreams,
     ) -> Trials:
         """Return the estimator's way to fit each k, on at most `size` of the rows."""
-        chosen = data.choose_rows(size, streams.rng("search rows")) if size < data.n_rows else None
-        if chosen is not None and is_auto(self.max_samples):
-            chosen = with_far_groups(data, chosen, streams.rng("far groups"))
-        rows = data if chosen is None else data.subset(chosen)
-        rows = rows.gathered() if rows.n_rows <= _enough_rows(ks) else rows
+        sweep, auto = self.k_range is not None, is_auto(self.max_samples)
+        plain = isinstance(estimator, KMeans) and estimator._plan_for(data).allows_warm_starts
+        may_project = plain and auto and not sweep and set(asked) <= {"gap"}
+        rows = SearchRows(data, size, int(ks[-1]), streams, auto, may_project)
         if isinstance(estimator, FuzzyCMeans) and is_auto(estimator.m):
-            estimator.set_params(m=self._one_m(estimator, rows, ks, streams))
+            pilot = self._pilot_fit(estimator, data, ks, size, streams)
+            # The winner then warns that there are no clusters, and not of an m that the user never chose.
+            winner = estimator if pilot.no_clusters else None
+            return CenterTrials(clone(estimator).set_params(m=pilot.m), rows, sweep, winner)
         if isinstance(estimator, CenterClusterer):
-            return CenterTrials(estimator, rows, warm=self.k_range is None)
-        return Trials(estimator, rows, X if chosen is None else to_host(data.values)[chosen])
+            return CenterTrials(estimator, rows, sweep)
+        return Trials(estimator, rows, X if rows.chosen is None else to_host(data.values)[rows.chosen])
 
     def _search(
-        self, trials: Trials, ks: np.ndarray, decider: str, asked: list[str], streams: RandomStreams
-    ) -> Scoreboard:
+        self, trials: Trials, ks: np.ndarray, decider: str, asked: list[str]
+    ) -> dict[str, np.ndarray]:
         names = list(dict.fromkeys([*(search.VOTERS if decider == "vote" else ()), *asked]))
-        board = Scoreboard(trials.data, names, asked, int(ks[-1]), streams.rng("silhouette rows"))
+        board = Scoreboard(trials.rows, names, asked, int(ks[-1]))
         sweep = self.k_range is not None
+        islands = board.agreement.count_islands() if board.agreement else 0
+        blocks = search.block_search(int(ks[-1]), trials.data.n_rows, decider, board.table, islands)
         with progress(self.verbose, "best k", len(ks) if sweep else None, "k") as tick:
-            for k in ks.tolist() if sweep else search.block_search(int(ks[-1]), decider, board.table):
+            for k in ks.tolist() if sweep else blocks:
                 board.record(trials.fit(k), trials.objective)
                 tick(1)
-        return board
+        return board.table()
 
-    def _one_m(self, estimator: FuzzyCMeans, rows: Source, ks: np.ndarray, streams: RandomStreams) -> Any:
-        """Return m="auto" at the k that k-means prefers. Past the true k, no useful m keeps centres apart."""
-        sample = rows.sample(_enough_rows(ks), streams.rng("pilot"))
-        pilot = CenterTrials(KMeans(random_state=estimator.random_state), sample, warm=True)
-        k = search.pick(self._search(pilot, ks, "vote", [], streams).table(), "vote")
-        return CenterTrials(estimator, sample, warm=False).fit(max(k, 2)).m
+    def _pilot_fit(
+        self, estimator: FuzzyCMeans, data: Source, ks: np.ndarray, size: int, streams: RandomStreams
+    ) -> Any:
+        """Fit m="auto" at the k that k-means prefers. Past the true k, no useful m keeps centres apart."""
+        size, own = min(size, enough_rows(ks[-1])), streams.child("pilot")
+        rows = SearchRows(data, size, int(ks[-1]), own, is_auto(self.max_samples), may_project=True)
+        pilot = CenterTrials(KMeans(random_state=estimator.random_state), rows, sweep=False)
+        k = search.pick(self._search(pilot, ks, "vote", []), "vote")
+        plan = estimator._plan_for(data)
+        return estimator._solve(rows.original, max(k, 2), plan, check_seed(estimator.random_state), silent)
 
     def _store_picks(
-        self, scores: dict[str, np.ndarray], rows: Source, ks: np.ndarray, n: int, streams: RandomStreams
+        self, scores: dict[str, np.ndarray], rows: SearchRows, n: int, streams: RandomStreams
     ) -> None:
+        allowed = scores["k"] if self.k_range is not None else np.arange(2, scores["k"][-1] + 1)
         if self.index == "vote":
-            scores["vote"] = search.merit(scores, "vote")
+            scores = scores | {"vote": search.vote(scores)}
         if self.k_range is None:
             scores = {name: column[~np.isnan(scores[self.index])] for name, column in scores.items()}
-        self.scores_, self.index_, self.n_samples_searched_ = scores, self.index, rows.n_rows
-        self.best_k_ = search.pick(scores, self.index)
-        size = min(max(SMALL_SAMPLE_ROWS, 3 * int(ks[-1])), MOST_WARD_ROWS)
-        sample = rows.small_sample(size, streams.rng("glance")).astype(np.float64)
+        self.scores_, self.index_, self.best_k_ = scores, self.index, search.pick(scores, self.index)
+        self.n_samples_searched_, self.n_features_searched_ = (
+            rows.scored.data.n_rows,
+            rows.scored.data.n_features,
+        )
+        self.rounded_columns_ = rows.rounded_columns
+        size = min(max(WARD_ROWS, 3 * int(allowed[-1])), MOST_WARD_ROWS)
+        sample, whole = (
+            part.small_sample(size, streams.rng("glance")) for part in (rows.clustered, rows.original)
+        )
         self.suggestions_ = {
-            name: search.pick(scores, name) for name in scores if name in INDICES or name == "vote"
+            name: search.pick(scores, name) for name in scores if name not in ("k", "objective", "gap_error")
         } | {
             "elbow": search.pick(scores, "objective"),
-            "ward": search.ward_pick(sample, ks),
+            "ward": search.ward_pick(sample.astype(np.float64), allowed),
             "rule_of_thumb": search.rule_of_thumb(n),
         }
-        variances = sample.var(axis=0)
+        variances = whole.var(axis=0, dtype=np.float64)
         self.variance_shares_ = variances / (variances.sum() or 1)
 
-    def _beats_noise(self, board: Scoreboard, trials: Trials, streams: RandomStreams) -> bool:
-        k, rows = self.best_k_, trials.data
-        if k == 1:
-            return False
-        sample = rows.small_sample(
-            max(SMALL_SAMPLE_ROWS, SMALL_SAMPLE_ROWS_A_CLUSTER * k), streams.rng("noise")
-        )
-        return beats_noise(rows, sample, k, board.silhouette_of(k, lambda: trials.fit(k)), streams)
-
-    def _warn_of_limits(self, board: Scoreboard, n: int) -> None:
-        scores = board.table()
-        ks, undefined = scores["k"], np.isnan(scores[board.names[0]])
+    def _warn_of_limits(self, scores: dict[str, np.ndarray], n: int) -> None:
+        ks, undefined = scores["k"], np.isnan(search.merit(scores, self.index))
         possible = (ks > 1) & (ks < n)
         # Past the true k, fuzzy centres often coincide although there are rows to spare. Only an objective of
         # zero shows that the distinct rows have run out.

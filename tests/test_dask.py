@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, metrics, plot
 from gpuclust.backends.dask import source
@@ -79,6 +80,23 @@ def test_search_for_k():
     search = BestK(k_range=range(2, 7), random_state=0).fit(da.from_array(rows, chunks=(700, 3)))
     assert search.best_k_ == 4
     assert isinstance(search.labels_, da.Array)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("index", ["vote", "gap"])
+def test_search_of_rounded_rows(metric, index):
+    rows = blobs(600, 3, 4, spread=0.5)[0].round()
+    search = BestK(KMeans(metric=metric), k_range=range(1, 7), index=index, random_state=0)
+    expected = search.fit(rows).scores_[index]
+    search.fit(da.from_array(rows, chunks=(250, 3)))
+    assert (search.best_k_, search.has_structure_, len(search.rounded_columns_)) == (4, True, 3)
+    assert_close(search.scores_[index][1:], expected[1:], 1e-6)
+
+
+def test_fuzzy_noise_is_flat():
+    noise = da.from_array(np.random.default_rng(0).normal(size=(600, 9)), chunks=(250, 9))
+    with pytest.warns(ConvergenceWarning, match="no clusters"):
+        assert_close(FuzzyCMeans(4, random_state=0).fit(noise).memberships_.compute(), 0.25)
 
 
 @pytest.mark.parametrize("masked", [False, True])
@@ -170,6 +188,7 @@ def test_a_long_dask_array_is_not_gathered(monkeypatch):
         FuzzyCMeans(3, keep_memberships=False),
         BestK(KMeans(refine=False), k_range=[2, 3, 4]),
         BestK(k_range=[2, 3, 4], index="dunn"),
+        BestK(k_range=[2, 3, 4], index="gap"),
     ],
     ids=str,
 )

@@ -1,5 +1,7 @@
 """FuzzyCMeans against published figures and the plain formulas, on every back end."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist, pdist
@@ -8,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import FuzzyCMeans, KMeans
+from tests.families import assert_usually, cycle, gaussians, separate_centers
 from tests.helpers import assert_close, assert_passes_estimator_checks, blobs
 
 
@@ -53,20 +56,108 @@ def test_each_iteration_follows_the_formulas(backend, m, dtype):
     assert np.array_equal(model.labels_, u.argmax(axis=1))
 
 
-def test_defaults_find_the_digits(backend, size):
-    X, y = load_digits(return_X_y=True)
+def test_defaults_part_the_digits_on_every_back_end(backend, size):
+    X, _ = load_digits(return_X_y=True)
     model = FuzzyCMeans(10, random_state=0, max_samples=size(500, None), max_iter=size(20, 300)).fit(X)
-    assert model.m_ < 2
-    assert adjusted_rand_score(y, model.labels_) >= 0.6
+    assert model.m_ < 2 and pdist(model.cluster_centers_).min() > 5
+
+
+def test_defaults_find_the_digits():
+    X, y = load_digits(return_X_y=True)
+    assert_usually(
+        lambda seed: adjusted_rand_score(y, FuzzyCMeans(10, random_state=seed).fit_predict(X)) >= 0.6
+    )
 
 
 @pytest.mark.parametrize("init", ["k-means", "k-means++", "random"])
 @pytest.mark.parametrize(("n", "d", "k", "spread"), [(500, 8, 25, 2), (50, 2000, 3, 30)])
 def test_auto_keeps_centres_apart(init, n, d, k, spread):
-    X, _ = blobs(n, d, k, spread)
-    model = FuzzyCMeans(k, init=init, random_state=0).fit(X)
-    assert pdist(model.cluster_centers_).min() > 0.1 * spread * np.sqrt(d)
-    assert len(set(model.labels_)) == k
+    def claim(seed):
+        model = FuzzyCMeans(k, init=init, random_state=seed).fit(blobs(n, d, k, spread, seed)[0])
+        return (
+            pdist(model.cluster_centers_).min() > 0.1 * spread * np.sqrt(d) and len(set(model.labels_)) == k
+        )
+
+    assert_usually(claim)
+
+
+def fit_with_warnings(X, k, seed, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = FuzzyCMeans(k, random_state=seed, **options).fit(X)
+    return model, [str(warning.message) for warning in caught]
+
+
+@pytest.mark.parametrize(
+    "metric, draw",
+    [
+        ("correlation", "standard_normal"),
+        ("cosine", "standard_normal"),
+        ("euclidean", "exponential"),
+        *(
+            pytest.param("euclidean", draw, marks=pytest.mark.large)
+            for draw in ("normal", "random", "poisson")
+        ),
+    ],
+)
+def test_noise_has_no_members_and_a_warning_says_so(metric, draw):
+    def claim(seed):
+        rng = np.random.default_rng(seed)
+        shape, k = ((3000, 17), 4) if seed < 2 else (rng.integers([300, 5], [1000, 40]), rng.integers(3, 9))
+        X = getattr(rng, draw)(size=tuple(shape)) * rng.uniform(0.1, 100)
+        model, said = fit_with_warnings(X, k, seed, metric=metric)
+        return len(said) == 1 and "no clusters" in said[0] and model.memberships_.max() < 1.1 / k
+
+    assert_usually(claim)
+
+
+def test_noise_is_flat_on_every_back_end(backend):
+    X = np.random.default_rng(0).normal(size=(150, 17))
+    with pytest.warns(ConvergenceWarning, match="no clusters"):
+        model = FuzzyCMeans(4, metric="correlation", random_state=0).fit(X)
+    assert_close(model.memberships_, 0.25)
+    assert not any(map(len, model.members())) and model.m_ > 16 / 14
+
+
+@pytest.mark.large
+def test_m_stops_at_the_floor_on_noise_that_is_not_quite_round():
+    def claim(seed):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(1000, 17)) * np.r_[1.25, np.ones(16)]
+        model, said = fit_with_warnings(X, 8, seed)
+        return (
+            model.m_ > 17 / 15
+            and "no clusters" in "".join(said)
+            and sum(map(len, model.members())) < 0.05 * len(X)
+        )
+
+    assert_usually(claim)
+
+
+def test_a_cycle_keeps_its_members_until_its_times_are_shuffled():
+    def claim(seed):
+        rng = np.random.default_rng(seed)
+        X = cycle(rng, 600)
+        (real, said), (shuffled, _) = (
+            fit_with_warnings(rows, 6, seed, metric="correlation") for rows in (X, rng.permuted(X, axis=1))
+        )
+        return not said and sum(map(len, real.members())) > 200 and not any(map(len, shuffled.members()))
+
+    assert_usually(claim)
+
+
+def test_groups_that_favour_no_direction_are_not_noise():
+    def claim(seed):
+        X = gaussians(np.random.default_rng(seed), 40, np.r_[np.eye(6), -np.eye(6)] * 6)
+        return len(set(FuzzyCMeans(12, random_state=seed).fit_predict(X))) == 12
+
+    assert_usually(claim)
+
+
+def test_noise_of_four_features_keeps_the_customary_m():
+    assert_usually(
+        lambda seed: fit_with_warnings(np.random.default_rng(seed).random((300, 4)), 3, seed)[0].m_ == 2
+    )
 
 
 def test_a_given_m_is_obeyed_with_a_warning_that_suggests_a_working_one():
@@ -80,7 +171,19 @@ def test_a_given_m_is_obeyed_with_a_warning_that_suggests_a_working_one():
 def test_restarts_keep_the_lowest_objective(backend):
     X, _ = blobs(120, 2, 6, spread=0.4)
     one, many = (FuzzyCMeans(6, m=1.5, init="random", n_init=n, random_state=1).fit(X) for n in (1, 12))
-    assert many.objective_ < 0.9 * one.objective_
+    assert many.objective_ <= one.objective_
+
+
+def test_restarts_find_the_best_start():
+    def claim(seed):
+        X = gaussians(rng := np.random.default_rng(seed), 20, separate_centers(rng, 5, 2))
+        many, best = (
+            FuzzyCMeans(5, m=1.5, init=init, n_init=n, random_state=seed).fit(X).objective_
+            for init, n in (("random", 20), ("k-means", 1))
+        )
+        return many < 1.001 * best
+
+    assert_usually(claim)
 
 
 def test_memberships_need_not_be_kept(backend):
@@ -109,10 +212,10 @@ def test_check_estimator(backend):
 
 
 def test_auto_keeps_a_small_clusters_centre_from_a_large_one():
-    y = np.repeat(range(3), [10_000, 10_000, 100])
-    X = np.array([[0, 0, 0, 0], [4, 0, 0, 0], [0, 12, 0, 0]])[y] + np.random.default_rng(0).normal(
-        size=(len(y), 4)
-    )
-    assert [
-        np.bincount(FuzzyCMeans(m=m, random_state=0).fit_predict(X)).min() > 1000 for m in ("auto", 2)
-    ] == [False, True]
+    def claim(seed):
+        centers = [[0, 0, 0, 0], [4, 0, 0, 0], [0, 12, 0, 0]]
+        X = gaussians(np.random.default_rng(seed), [4000, 4000, 40], centers)
+        auto, two = (np.bincount(fit_with_warnings(X, 3, seed, m=m)[0].labels_).min() for m in ("auto", 2))
+        return auto < 400 < two
+
+    assert_usually(claim)

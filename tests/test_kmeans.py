@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 from gpuclust import KMeans, metrics
 from gpuclust.backends.steps.runs import starts_per_batch
+from tests.families import assert_usually, gaussians, separate_centers
 from tests.helpers import assert_close, assert_passes_estimator_checks, blobs
 
 
@@ -65,18 +66,41 @@ def test_refinement_finds_every_cluster_of_a_grid(backend, size, init):
     assert np.array_equal(model.labels_, model.predict(X))
 
 
-@pytest.mark.parametrize("name", ["numpy", "numba"])
+@pytest.mark.parametrize("init", ["k-means++", "random", "ward"])
+def test_refinement_finds_a_grid_from_most_seeds(init):
+    truth = np.indices((8, 8)).reshape(2, -1).T * 10.0
+
+    def claim(seed):
+        model = KMeans(64, init=init, random_state=seed).fit(
+            gaussians(np.random.default_rng(seed), 20, truth)
+        )
+        return cdist(truth, model.cluster_centers_).min(axis=1).max() < 1.5
+
+    assert_usually(claim)
+
+
+@pytest.mark.parametrize("name", [pytest.param("numpy", marks=pytest.mark.large), "numba"])
 def test_the_sample_of_large_data_keeps_rare_clusters(name):
-    X, _ = blobs(200_000, 2, 4, spread=0.2, dtype=np.float32)
-    X[:3] += 2000
-    X[-2:] -= 3000
-    assert sorted(np.bincount(KMeans(6, random_state=0, backend=name).fit_predict(X)))[:2] == [2, 3]
+    def claim(seed):
+        rng = np.random.default_rng(seed)
+        centers = [*separate_centers(rng, 4, 2, gap=4), [2000, 2000], [-3000, -3000]]
+        X = gaussians(rng, [50_000] * 4 + [3, 2], centers, 0.2).astype(np.float32)
+        return sorted(np.bincount(KMeans(6, random_state=seed, backend=name).fit_predict(X)))[:2] == [2, 3]
+
+    assert_usually(claim)
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_refinement_finds_small_clusters_beside_large_ones(seed):
-    X, y = make_blobs([2000, 2000, 100, 100, 30, 30], 30, random_state=1)
-    assert adjusted_rand_score(y, KMeans(6, random_state=seed).fit_predict(X)) == 1
+def test_refinement_finds_small_clusters_beside_large_ones():
+    def claim(seed):
+        X, y = make_blobs([2000, 2000, 100, 100, 30, 30], 30, random_state=seed)
+        return adjusted_rand_score(y, KMeans(6, random_state=seed).fit_predict(X)) == 1
+
+    assert_usually(claim)
+
+
+def test_iris_from_most_seeds():
+    X, y = load_iris(return_X_y=True)
+    assert_usually(lambda seed: np.count_nonzero(KMeans(3, random_state=seed).fit_predict(X) != y) == 16)
 
 
 def test_ward_starts_from_the_means_of_wards_clusters(backend):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpuclust import BestK, KMeans, datasets, metrics, use_backend
+from gpuclust.algorithms.selection.rows import SearchRows
 from gpuclust.backends.cuda import runtime
 from tests.emulator import emulation, to_device, to_host
 from tests.helpers import assert_close, blobs
@@ -90,9 +91,7 @@ def test_a_search_of_device_rows_leaves_its_labels_there(cuda):
 
 
 def test_a_search_uploads_its_rows_once(monkeypatch):
-    monkeypatch.setattr(
-        "gpuclust.selection.beats_noise", lambda *_: True
-    )  # its noise is as large as these rows
+    monkeypatch.setattr(SearchRows, "has_groups", lambda *_: True)  # its folds are as large as these rows
     X = blobs(400, 16, 3)[0]
     with emulation() as machine:
         search = BestK(KMeans(refine=False), k_range=[2, 3, 4], backend="cuda", random_state=0).fit(X)

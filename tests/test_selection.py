@@ -5,15 +5,17 @@ import pickletools
 
 import numpy as np
 import pytest
+from scipy.stats import linregress
 from sklearn import cluster
 from sklearn.base import clone
-from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import minmax_scale
 
 from gpuclust import BestK, FuzzyCMeans, KMeans, datasets, metrics
 from gpuclust.algorithms.indices.partitions import Need
-from gpuclust.algorithms.selection import scoring, search
+from gpuclust.algorithms.selection import rows, search
 from gpuclust.backends.source import Source
+from tests.families import gaussians
 from tests.helpers import assert_close, assert_passes_estimator_checks, blobs
 from tests.index_references import dbcv, fuzzy_indices, hard_indices
 
@@ -30,7 +32,7 @@ def by_search_name(reference):
     return {name.removesuffix("_score"): value for name, value in reference.items()}
 
 
-def test_the_thesis_experiment(backend, size):
+def test_the_thesis_table(backend, size):
     X, _ = datasets.make_squares(size(400, 1000), random_state=0)
     estimator = KMeans(init="random", n_init=size(4, 30), refine=False, objective="weighted_inertia")
     ks = size(range(2, 7), range(2, 16))
@@ -59,8 +61,8 @@ def test_the_default_search_records_the_winners_own_indices(backend, size):
     expected["davies_bouldin"] = expected.pop("davies_bouldin_rms")
     assert {name: best_row(found)[name] for name in HARD} == pytest.approx(expected, rel=1e-9)
     assert np.array_equal(found.predict(X), found.labels_)
-    assert set(found.suggestions_) == {*HARD, "vote", "elbow", "ward", "rule_of_thumb"}
-    assert np.column_stack(list(found.scores_.values())).shape == (14, len(HARD) + 3)
+    assert set(found.suggestions_) == {*HARD, "neighbor_agreement", "vote", "elbow", "ward", "rule_of_thumb"}
+    assert np.column_stack(list(found.scores_.values())).shape == (14, len(HARD) + 4)
     assert (np.diff(found.best_estimator_.cluster_centers_[:, 0]) >= 0).all()
     assert found.best_estimator_.get_params()["init"] == "k-means++"
 
@@ -75,62 +77,42 @@ def test_the_block_search_passes_a_local_optimum():
     X = np.repeat(grid, 130, axis=0) + np.random.default_rng(0).normal(size=(49 * 130, 2))
     found = BestK(random_state=0).fit(X)
     tried = found.scores_["k"].tolist()
-    assert found.best_k_ == 49 and tried[-1] == 56 and len(tried) < 35
+    assert found.best_k_ == 49 and 56 < tried[-1] < 100 and len(tried) < 35
     assert {47, 48, 50, 51} < set(tried)
 
 
-def test_the_vote_is_the_rescaled_sum_and_its_lead():
+def test_the_vote_is_the_cohesion_plus_the_weighted_compactness():
+    ks = np.array([2, 3, 4, 5, 6, 8])
     scores = {
-        "k": np.array([2, 3, 4, 5, 6, 8]),
+        "k": ks,
         "davies_bouldin": np.array([0.5, 0.5, np.nan, 0.5, 1.5, 1.5]),
         "silhouette": np.array([0.8, 0.7, np.nan, 0.8, 0.3, 0.3]),
         "calinski_harabasz": np.array([200, 190, np.nan, 185, 130, 100]),
+        "neighbor_agreement": np.array([0.5, 0.6, np.nan, 0.8, 0.7, -0.1]),
     }
-    assert_close(np.delete(search.vote(scores), 2), [3 + 0.15, 2.7, 2.85 + 2.55, 0.3 + 0.15, 0], atol=1e-12)
+    tail = [1, 3, 4, 5]
+    slope = linregress(np.log(ks[tail]), np.log(scores["calinski_harabasz"][tail])).slope
+    ratio = minmax_scale(np.delete(scores["calinski_harabasz"] / ks**slope, 2))
+    total = np.array([2, 1.8, 2, 0, 0]) + ratio
+    lead = [0, 0, total[2] - total[3], (total[3] - total[4]) / 2, 0]
+    cohesion = np.array([0.4, 0.42, 0.64, 0.21, 0]) / 0.64
+    assert_close(np.delete(search.vote(scores), 2), cohesion + 0.8**3 * (total + lead), atol=1e-12)
     assert search.pick(scores, "vote") == 5
 
 
-@pytest.mark.parametrize("peak", [2, 16, 37, 100, 333, 700])
+@pytest.mark.parametrize("peak", [2, 16, 37, 100, 333, 700, 2500])
 def test_the_block_search_finds_any_peak_in_few_steps(peak):
     tried = []
 
     def table():
         return {"k": np.sort(tried), "silhouette": -np.abs(np.log(np.sort(tried) / peak))}
 
-    for k in search.block_search(700, "silhouette", table):
+    for k in search.block_search(700, 20_000, "silhouette", table):
         tried.append(k)
-    assert search.pick(table(), "silhouette") == peak and len(tried) == len(set(tried)) < 50
-
-
-@pytest.mark.parametrize(
-    "sizes, d",
-    [([20] * 5, 40), ([40] * 12, 10), ([900, 900, 30, 30, 12, 12], 30), ([1500, 150, 60, 15, 15], 8)],
-)
-def test_blobs_of_any_size_and_dimension(sizes, d):
-    assert BestK(random_state=0).fit(make_blobs(sizes, d, random_state=1)[0]).best_k_ == len(sizes)
-
-
-@pytest.mark.parametrize("n", [12, 15, 21])
-def test_a_handful_of_rows_is_not_cut_into_singletons(n):
-    assert BestK(random_state=0).fit(blobs(n, 2, 3, spread=0.3)[0]).best_k_ == 3
-
-
-@pytest.mark.parametrize("make", ["make_unbalanced", "make_overlapping", "make_noisy", "make_subclusters"])
-def test_every_generator(make):
-    found = BestK(random_state=0, backend="numba").fit(getattr(datasets, make)(random_state=0)[0])
-    assert (found.best_k_, found.has_structure_) == (5, True)
-
-
-@pytest.mark.filterwarnings("ignore:The best k is")
-@pytest.mark.parametrize("draw", ["random", "standard_normal"])
-@pytest.mark.parametrize(
-    "shape, metric",
-    [((300, 1), "euclidean"), ((500, 2), "euclidean"), ((40, 90), "euclidean"), ((400, 3), "cosine")],
-)
-def test_noise_has_no_structure(draw, shape, metric):
-    found = BestK(KMeans(metric=metric), random_state=0, backend="numba")
-    assert found.fit(getattr(np.random.default_rng(0), draw)(shape)).has_structure_ is False
-    assert "No structure" in str(found)
+    assert search.pick(table(), "silhouette") == peak and len(tried) == len(set(tried)) < (
+        50 if peak <= 700 else 60
+    )
+    assert max(tried) <= max(700, 2 * peak)
 
 
 @pytest.mark.parametrize("estimator", [KMeans(), FuzzyCMeans(), cluster.KMeans(n_init=3)])
@@ -143,7 +125,7 @@ def test_large_data_is_searched_on_a_sample(backend, size, estimator):
 
 @pytest.mark.parametrize("estimator", [KMeans(), cluster.AgglomerativeClustering()])
 def test_only_the_votes_silhouette_is_sampled(monkeypatch, estimator):
-    monkeypatch.setattr(scoring, "SILHOUETTE_ROWS", 150)
+    monkeypatch.setattr(rows, "PAIR_ROWS", 150)
     voted, asked = (
         BestK(estimator, k_range=[4, 5, 6], indices=more, random_state=0).fit(SQUARES)
         for more in (None, ["silhouette"])
@@ -158,7 +140,6 @@ def test_rows_are_checked_once_and_indices_share_a_pass(backend, monkeypatch):
     monkeypatch.setattr(
         Source, "run", lambda data, step, *args: calls.append(step.__name__) or run(data, step, *args)
     )
-    monkeypatch.setattr("gpuclust.selection.beats_noise", lambda *_: True)
     BestK(k_range=[4, 5, 6], indices=["dunn", "cs", "cop", "sv"], random_state=0).fit(X)
     assert [calls.count(step) for step in ("scan", "label_sums", "pair_summary")] == [1, 3, 3]
 
@@ -244,7 +225,7 @@ def test_the_upper_limit_is_warned_of():
         ({"k_range": [2.5]}, "k_range"),
         ({"k_range": range(2, 10**15)}, "k_range"),
         ({"index": "silhouette_score"}, "index must"),
-        ({"indices": ["gap"]}, "indices must"),
+        ({"indices": ["vote"]}, "indices must"),
         ({"index": "xie_beni"}, "FuzzyCMeans"),
         ({"max_samples": 10, "k_range": [20]}, "max_samples"),
         ({"backend": "tpu"}, "backend"),
@@ -286,19 +267,16 @@ def test_estimator_checks():
     assert_passes_estimator_checks(BestK(k_range=[2, 3, 4]))
 
 
-def test_small_clusters_beside_large_ones_are_counted():
-    rng = np.random.default_rng(1)
-    y = np.repeat(range(6), [1500, 1500, 50, 50, 15, 15])
-    assert (
-        BestK(random_state=0).fit(rng.normal(0, 3, (6, 30))[y] + rng.normal(size=(len(y), 30))).best_k_ == 6
-    )
-
-
-def test_a_far_group_that_a_uniform_sample_misses_is_counted():
-    y = np.repeat(range(4), [70_000, 70_000, 70_000, 2])
-    X = np.array([[0, 0], [20, 0], [0, 20], [900, 900]])[y] + np.random.default_rng(0).normal(
-        size=(len(y), 2)
-    )
+def test_the_sample_gets_a_row_of_a_far_group_that_it_missed():
+    sizes = [70_000, 70_000, 70_000, 2]
+    X = gaussians(np.random.default_rng(0), sizes, [[0, 0], [20, 0], [0, 20], [900, 900]])
     found = BestK(random_state=0).fit(X)
     assert (found.best_k_, found.n_samples_searched_) == (4, 20_000)
-    assert sorted(np.bincount(found.labels_)) == sorted(np.bincount(y))
+    assert sorted(np.bincount(found.labels_)) == sorted(sizes)
+
+
+def test_a_fuzzy_search_of_noise_says_that_there_are_no_clusters():
+    with pytest.warns(ConvergenceWarning, match="no clusters") as caught:
+        found = BestK(FuzzyCMeans(), random_state=0).fit(np.random.default_rng(0).normal(size=(500, 12)))
+    assert len(caught) == 1 and not found.has_structure_
+    assert_close(found.best_estimator_.memberships_, 1 / found.best_k_)

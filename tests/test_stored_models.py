@@ -70,6 +70,14 @@ def test_a_fuzzy_model_with_large_centres_stores_only_the_ends_of_their_path():
     assert len(pickle.dumps(model)) < 6 * model.cluster_centers_.nbytes
 
 
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("format*/best_k*.pickle")), ids=lambda path: path.stem)
+def test_a_stored_search_prints_and_plots_its_own_scores(path):
+    search = pickle.loads(path.read_bytes())
+    assert "k = 3 for" in str(search) and f"{search.scores_['vote'].max():#.4g}*" in str(search)
+    assert search._repr_html_().count("<tr>") == 5
+    assert len(gpuclust.plot.best_k(search).axes) == len(search.scores_) - 1
+
+
 def test_a_later_format_is_refused():
     with pytest.raises(ValueError, match="Upgrade gpuclust"):
         gpuclust.KMeans().__setstate__({"_format_version": FORMAT_VERSION + 1})

@@ -144,8 +144,8 @@ def best_k(search: Any, *, index: str | None = None, ax: Axes | None = None) -> 
     check_is_fitted(search)
     if not len(search.scores_["k"]):
         raise ValueError("The search has no scores to draw, as no k gave k distinct clusters.")
-    names = [name for name in search.scores_ if name != "k"]
-    heading = f"k = {search.best_k_}" + ("" if search.has_structure_ else ", but no better than noise")
+    names = [name for name in search.scores_ if name not in ("k", "gap_error")]
+    heading = f"k = {search.best_k_}" + ("" if search.has_structure_ else ", in one continuous cloud")
     if index is not None or ax is not None:
         name = check_option("index", search.index_ if index is None else index, names)
         ax = one_panel(ax)
@@ -161,7 +161,11 @@ def best_k(search: Any, *, index: str | None = None, ax: Axes | None = None) -> 
     report = Report.of(search)
     figure.suptitle(
         report.heading
-        + ("" if search.has_structure_ else "\nThese clusters are no better than clusters of noise.")
+        + (
+            ""
+            if search.has_structure_
+            else "\nThe rows form one continuous cloud, which these clusters slice."
+        )
     )
     figure.supxlabel(f"Rings mark each score's own pick. {report.footnotes[0]}", fontsize="small")
     return figure
@@ -176,6 +180,9 @@ def _draw_curve(ax: Axes, search: BestK, name: str) -> None:
     title, best = Report.of(search).header[list(search.scores_).index(name)]
     ax.axvline(search.best_k_, color="0.4", linestyle="--", linewidth=1, label="chosen")
     ax.plot(ks, values, color=_CURVE, marker="o", markersize=3.5, label=name)
+    if name == "gap":
+        error = search.scores_["gap_error"]
+        ax.fill_between(ks, values - error, values + error, color=_CURVE, alpha=0.2, linewidth=0)
     ring: dict[str, Any] = {"markersize": 11, "markerfacecolor": "none", "markeredgewidth": 2}
     ax.plot(ks[ks == pick], values[ks == pick], "o", color=_PICK, label="pick", **ring)
     ax.set_title(f"{title}: {best} at {pick}", fontsize="medium")

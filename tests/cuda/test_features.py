@@ -125,6 +125,7 @@ FEATURES = {
     "FLAME, unmerged": fit(flame(None, weights="distance")),
     "FLAME, cut": lambda data: flame().fit(data.X).cut(2),
     "BestK, blocks": lambda data: BestK(random_state=0).fit(data.X[:60]).scores_,
+    "BestK, gap": fit(BestK(k_range=[1, 2, 3, 4], index="gap")),
     "BestK, every index": fit(search(cmeans(m=1.3), indices=list(metrics.INDICES))),
 }
 

@@ -1,16 +1,19 @@
 """Fuzzy c-means: restarts, and a fuzzifier that does not collapse the centres."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Self
 
 import numpy as np
 
 from gpuclust._progress import Tick, silent
+from gpuclust.algorithms.fuzzy.noise import is_round, noise_floor
 from gpuclust.algorithms.kmeans.lloyd import lloyd, total_variance
 from gpuclust.algorithms.kmeans.sampling import search_sample
 from gpuclust.algorithms.kmeans.seeding import starting_centers
 from gpuclust.algorithms.kmeans.solve import PATH_VALUES, KMeansPlan, Solution, solve_kmeans
 from gpuclust.algorithms.random_streams import RandomStreams
+from gpuclust.algorithms.selection.rows import SearchRows, enough_rows
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.fuzzy import fuzzy_sums
 from gpuclust.backends.steps.runs import Status, Stopping, start_fuzzy, starts_per_batch
@@ -19,6 +22,8 @@ from gpuclust.host.distances import CenterGaps
 COLLAPSED = 0.25
 """Centres have collapsed when their gap is less than this share of that between k-means centres."""
 LEAST_AUTO_M = 1.01
+TESTABLE_ROWS_A_CLUSTER = 10
+"""With fewer, finding no valleys says little, and only a collapse shows that there are no clusters."""
 REFERENCE_STEPS = 12
 """Lloyd steps that turn a start into k-means centres good enough to choose m by. A warning needs fewer."""
 
@@ -56,6 +61,8 @@ class FuzzySolution(Solution):
     collapsed: bool = False
     safe_m: float | None = None
     """Where a given m collapsed the centres, one to try."""
+    no_clusters: bool = False
+    """Whether the centres collapsed at the floor of m, and no valleys give cause to go below it."""
 
 
 def _lower(m: float) -> float:
@@ -65,7 +72,10 @@ def _lower(m: float) -> float:
 def solve_cmeans(
     data: Source, k: int, plan: FuzzyPlan, streams: RandomStreams, tick: Tick = silent
 ) -> FuzzySolution:
-    """Fit with the plan's m, or with the first of 2, 1.6, 1.36, ... that keeps the centres apart."""
+    """Fit with the plan's m, or with the first of 2, 1.6, 1.36, ... that keeps the centres apart.
+
+    Any rows keep their centres apart at a low enough m. So m stops at the floor, unless the rows have groups.
+    """
     tick.phase("seeding", 1)
     threshold = plan.tol**2 * total_variance(data) if plan.tol else -1.0
     stopping = Stopping(plan.max_iter, threshold, keep_path=k * data.n_features <= PATH_VALUES)
@@ -76,18 +86,30 @@ def solve_cmeans(
     if hard is not starts or plan.m is not None:
         least_gaps = least_gaps.min(axis=1)
 
+    floor = max(noise_floor(sample), LEAST_AUTO_M)
+    has_groups = cache(
+        lambda: SearchRows(data, enough_rows(k), k, streams.child("groups"), True).has_groups(k)
+    )
+
     def lower_until_apart(rows: Source, starts: np.ndarray, m: float, stopping: Stopping) -> FuzzySolution:
         while True:
-            lower = _lower(m)
-            last = lower < LEAST_AUTO_M
             # From k-means centres, a collapse can be seen coming and need not be run to its slow end.
-            solution = _best_start(rows, starts, least_gaps, m, stopping, tick, hard is starts and not last)
-            if last or not solution.collapsed:
+            give_up = hard is starts and m != floor and _lower(m) >= LEAST_AUTO_M
+            solution = _best_start(rows, starts, least_gaps, m, stopping, tick, give_up)
+            solution.no_clusters = solution.collapsed and m == floor and not has_groups()
+            if solution.no_clusters or not solution.collapsed or _lower(m) < LEAST_AUTO_M:
                 return solution
-            m = lower
+            m = floor if m > floor > _lower(m) else _lower(m)
 
     trial = replace(stopping, keep_path=False)
     if plan.m is None:
+        testable = 1 < k <= data.n_rows / TESTABLE_ROWS_A_CLUSTER
+        if testable and is_round(data, streams.rng("directions")) and not has_groups():
+            # From k-means centres, skewed or normalised noise would stay in a local optimum.
+            together = np.broadcast_to(starts[:1, :1], starts[:1].shape).copy()
+            return replace(
+                _best_start(data, together, least_gaps, floor, stopping, tick, False), no_clusters=True
+            )
         m = 2.0 if sample is data else lower_until_apart(sample, starts, 2.0, trial).m
         return lower_until_apart(data, starts, m, stopping)
     solution = _best_start(data, starts, least_gaps, plan.m, stopping, tick, give_up=False)

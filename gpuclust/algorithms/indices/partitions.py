@@ -65,6 +65,7 @@ class Partition:
         self._counted = (sums.count > 0) & (np.arange(labelling.n_codes) != labelling.ignored)
         self._all_centers = sums.total / np.maximum(sums.count, 1)[:, None]
         self.sizes, self.centers = sums.count[self._counted], self._all_centers[self._counted]
+        self.code_sizes = sums.count * self._counted
         self.k, self.n = len(self.sizes), int(self.sizes.sum())
         self.mean = sums.total[self._counted].sum(axis=0) / max(self.n, 1)
 

@@ -1,6 +1,6 @@
 """Starts k-means from an earlier solution, usually one at another k.
 
-Every cluster is split, the halves settle, and Ward's criterion merges them down to k. That spends the centres
+Clusters are split, the halves settle, and Ward's criterion merges them down to k. That spends the centres
 where they gain most, even on a small cluster beside large ones, and mends the earlier solution's faults.
 """
 
@@ -14,10 +14,14 @@ from gpuclust.algorithms.kmeans.swaps import split_worst
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import cluster_costs
 from gpuclust.backends.steps.runs import Stopping
-from gpuclust.host.distances import CenterGaps
+from gpuclust.host.blas import serial_blas
+from gpuclust.host.distances import squared_distances
 from gpuclust.host.screen import squared_norms
+from gpuclust.host.threads import split_rows
 
 SETTLING_STEPS = 4
+SPLITS_A_STEP = 16
+"""The most clusters split for each step from the solved k, so that a small step costs little beside Lloyd."""
 
 
 def warm_start(
@@ -26,6 +30,7 @@ def warm_start(
     """Return `k` centres made from the nearest of the `solved` ones."""
     centers = solved[min(solved, key=lambda other: (abs(other - k), -other))]
     count = min(max(2 * len(centers), k + k // 2), data.n_rows) - len(centers)
+    count = min(count, SPLITS_A_STEP * max(abs(k - len(centers)), 1))
     costs = data.run(cluster_costs, centers[None])
     if not costs.cost.any():
         return np.resize(centers, (k, data.n_features))
@@ -52,7 +57,12 @@ def ward_merged(centers: np.ndarray, weights: np.ndarray, k: int) -> np.ndarray:
         return costs.min(), costs.argmin()
 
     # A merge never makes another one cheaper, so an outdated cost is a lower bound until it is looked at.
-    bounds = 0.999 * CenterGaps(centers).nearest ** 2 / (1 / weights + 1 / weights.min())
+    bounds = np.empty(len(centers))
+    for part in split_rows(len(centers), 1 + (1 << 20) // len(centers)):
+        with serial_blas():
+            costs = squared_distances(centers[part], centers) / (1 / weights + 1 / weights[part, None])
+        np.fill_diagonal(costs[:, part], np.inf)
+        bounds[part] = 0.999 * costs.min(axis=1)
     for _ in range(len(centers) - k):
         while True:
             kept = int(bounds.argmin())

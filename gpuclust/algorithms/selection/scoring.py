@@ -1,108 +1,98 @@
-"""The table of a search: the recorded indices of the clustering at each k."""
+"""The table of a search: the recorded scores of the clustering at each k."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property, reduce
+from functools import cache, reduce
 from operator import or_
 from typing import Any
 
 import numpy as np
 
-from gpuclust.algorithms.indices.formulas import INDICES, silhouette
-from gpuclust.algorithms.indices.partitions import Labelling, Memberships, Need, Pairs, Partition, hardened
-from gpuclust.backends.source import Source
-from gpuclust.backends.steps.centers import label_rows
+from gpuclust.algorithms.indices.formulas import INDICES
+from gpuclust.algorithms.indices.partitions import Memberships, Need, Pairs, Partition, hardened
+from gpuclust.algorithms.selection.agreement import NeighborAgreement
+from gpuclust.algorithms.selection.gap import GapStatistic
+from gpuclust.algorithms.selection.rows import SearchRows, Trial, enough_rows
 from gpuclust.backends.steps.fuzzy import fuzzy_memberships, fuzzy_sums
 
-SILHOUETTE_ROWS = 10_000
-SILHOUETTE_ROWS_A_CLUSTER = 10
 
-
-@dataclass(frozen=True)
-class Trial:
-    """One clustering of the search's rows."""
-
-    k: int
-    labelling: Labelling
-    centers: np.ndarray | None = None
-    """Working centres, if each row belongs to the nearest."""
-    m: float | None = None
+def compares_pairs(names: Collection[str]) -> bool:
+    """Return whether any of these scores is an index on all pairs of rows."""
+    return any(INDICES[name].needs & Need.PAIRS for name in names if name in INDICES)
 
 
 class Scoreboard:
     """Scores trials. The indices of one trial share their passes over the rows."""
 
     def __init__(
-        self,
-        data: Source,
-        names: Sequence[str],
-        asked: Collection[str],
-        most_clusters: int,
-        rng: np.random.Generator,
+        self, rows: SearchRows, names: Sequence[str], asked: Collection[str], most_clusters: int
     ) -> None:
         """Record `names`. Unless one of the `asked` ones needs all pairs, silhouettes use a fixed sample."""
-        self.data, self.names = data, names
-        self.needs = reduce(or_, (INDICES[name].needs for name in names))
-        self.rows: dict[int, dict[str, float]] = {}
-        self.sampled: np.ndarray | None = None
-        size = min(max(SILHOUETTE_ROWS, SILHOUETTE_ROWS_A_CLUSTER * most_clusters), data.most_gathered)
-        if size < data.n_rows and not any(INDICES[name].needs & Need.PAIRS for name in asked):
-            self.sampled = data.choose_rows(size, rng)
-
-    @cached_property
-    def pair_data(self) -> Source:
-        """The rows whose pairs are compared."""
-        return self.data.gathered() if self.sampled is None else self.data.subset(self.sampled)
+        self.rows, self.names = rows, names
+        self.indices = [name for name in names if name in INDICES]
+        self.needs = reduce(or_, (INDICES[name].needs for name in self.indices), Need.CENTERS)
+        self.exact_pairs = compares_pairs(asked)
+        self.agreement = self.gap = None
+        if "neighbor_agreement" in names:
+            self.agreement = NeighborAgreement(rows.paired.data, rows.clustered.n_rows)
+        if "gap" in names:
+            self.gap = GapStatistic(rows.scored.data, enough_rows(most_clusters), rows.streams.child("gap"))
+        self.columns = ["objective", *names, *["gap_error"] * ("gap" in names)]
+        self.records: dict[int, dict[str, float]] = {}
 
     def record(self, trial: Trial, objective: str) -> None:
         """Add a row. Its indices are NaN if the trial has fewer than k distinct clusters, or 1, or n."""
-        hard = Partition(self.data, trial.labelling)
-        feasible = 1 < trial.k <= hard.k < hard.n and bool(hard.gaps.nearest.all())
-        row = self.rows[trial.k] = dict.fromkeys(["objective", *self.names], np.nan)
+        clustered, scored = self.rows.clustered, self.rows.scored
+        row = self.records[trial.k] = dict.fromkeys(self.columns, np.nan)
+        hard = Partition(clustered, trial.labelling)
         if trial.centers is not None and trial.m is not None:
-            row["objective"] = self.data.space.cost(
-                self.data.run(fuzzy_sums, trial.centers[None], trial.m).objective[0]
-            )
+            sums = clustered.run(fuzzy_sums, trial.centers[None], trial.m)
+            row["objective"] = clustered.space.cost(sums.objective[0])
         else:
             row["objective"] = INDICES[objective].formula(hard)
-        parts: dict[str, Callable[[], Any]] = {
-            "hard": lambda: hard,
-            "pairs": cache(lambda: self._pairs(trial, self.needs)),
-            "fuzzy": cache(lambda: self._memberships(trial)),
-            "leads": lambda: hardened(self.data.to_host(parts["fuzzy"]().values))[1],
-        }
-        for name in self.names if feasible else ():
-            index = INDICES[name]
-            if "pairs" in index.reads and parts["pairs"]().k < 2:
-                row[name] = 0.0  # all but one of the clusters are too small to be in the silhouette's sample
-            else:
-                row[name] = index.formula(*(parts[part]() for part in index.reads))
-
-    def silhouette_of(self, k: int, trial: Callable[[], Trial]) -> float:
-        """Return the silhouette at `k`. The `trial` is made only if that was not recorded."""
-        if "silhouette" in self.names:
-            return self.rows[k]["silhouette"]
-        pairs = self._pairs(trial(), Need.PAIR_MEANS)
-        return silhouette(pairs) if pairs.k > 1 else 0.0
+        if not trial.k <= hard.k < hard.n or (hard.k > 1 and not hard.gaps.nearest.all()):
+            return
+        if scored.data is not clustered:
+            hard = Partition(scored.data, scored.labelling(trial))
+        if self.gap:
+            row["gap"], row["gap_error"] = self.gap.score(trial.k, hard.within / hard.n)
+        if trial.k > 1:
+            row |= self._indices(trial, hard)
 
     def table(self) -> dict[str, np.ndarray]:
         """Return the columns, by ascending k."""
-        ks = sorted(self.rows)
+        ks = sorted(self.records)
         return {"k": np.array(ks)} | {
-            name: np.array([self.rows[k][name] for k in ks]) for name in self.rows[ks[0]]
+            name: np.array([self.records[k][name] for k in ks]) for name in self.columns
         }
 
-    def _pairs(self, trial: Trial, needs: Need) -> Pairs:
-        labelling, rows = trial.labelling, self.pair_data
-        if rows is not self.data and trial.centers is not None:
-            labelling = Labelling(rows.run(label_rows, trial.centers), trial.k)
-        elif self.sampled is not None:
-            labelling = Labelling(
-                self.data.to_host(labelling.codes)[self.sampled], labelling.n_codes, labelling.ignored
-            )
-        return Pairs(rows, labelling, needs)
+    def _indices(self, trial: Trial, hard: Partition) -> dict[str, float]:
+        rows = self.rows
+        sampled = cache(lambda: rows.paired.labelling(trial))
+
+        def pairs() -> Pairs:
+            if self.exact_pairs:
+                return Pairs(hard.data, hard.labelling, self.needs)
+            return Pairs(rows.paired.data, sampled(), self.needs)
+
+        parts: dict[str, Callable[[], Any]] = {
+            "hard": lambda: hard,
+            "pairs": cache(pairs),
+            "fuzzy": cache(lambda: self._memberships(trial)),
+            "leads": lambda: hardened(hard.data.to_host(parts["fuzzy"]().values))[1],
+        }
+        found = {}
+        for name in self.indices:
+            index = INDICES[name]
+            if "pairs" in index.reads and parts["pairs"]().k < 2:
+                found[name] = 0.0  # all but one of the clusters are too small to be in the sample
+            else:
+                found[name] = index.formula(*(parts[part]() for part in index.reads))
+        if self.agreement:
+            found["neighbor_agreement"] = self.agreement.score(sampled(), hard.code_sizes)
+        return found
 
     def _memberships(self, trial: Trial) -> Memberships:
         assert trial.centers is not None and trial.m is not None
-        fuzzy = Memberships(self.data, self.data.run(fuzzy_memberships, trial.centers, trial.m))
-        return fuzzy.about(self.data.space.centers_to_user(trial.centers), trial.m)
+        data = self.rows.scored.data
+        fuzzy = Memberships(data, data.run(fuzzy_memberships, trial.centers, trial.m))
+        return fuzzy.about(data.space.centers_to_user(trial.centers), trial.m)
