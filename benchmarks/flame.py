@@ -1,6 +1,6 @@
 """FLAME: agreement with the author's program, quality, speed and memory.
 
-Run ``python -m benchmarks.flame --data PATH``, where PATH holds ``suite/`` and ``flame-reference/``.
+Run ``python -m benchmarks.flame --data PATH``, where PATH holds suite/, real/ and flame-reference/.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial import cKDTree
-from sklearn.cluster import HDBSCAN
+from sklearn.cluster import HDBSCAN, KMeans
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
@@ -31,7 +31,7 @@ K = 10
 
 
 def fifteen_blobs(n, d=2):
-    return make_blobs(n, d, centers=15, center_box=(-40, 40) if d == 2 else (-10, 10), random_state=0)[0]
+    return make_blobs(n, d, centers=15, center_box=(-40, 40) if d == 2 else (-10, 10), random_state=0)
 
 
 def reference(data):
@@ -49,29 +49,35 @@ def reference(data):
     print_row("Rows with the same label", f"{agreeing} of {len(X)}", 498)
 
 
+def suite_sets(data):
+    for path in sorted(Path(data).glob("suite/*/*.data.gz")):
+        X, y = load_set(data, f"{path.parent.name}/{path.name.removesuffix('.data.gz')}")
+        if len(X) <= 10_000:
+            yield X, y - 1
+
+
+def real_sets(data):
+    for path in sorted(Path(data).glob("real/*.npz")):
+        with np.load(path) as arrays:
+            yield arrays["X"].astype(np.float32), arrays["y"]
+
+
 def quality(data):
+    """Constants were chosen on the first, third, ... set of each kind by name, and not on the others."""
     from genieclust import Genie
 
-    scores, found = [], {}
-    for path in sorted(Path(data).glob("suite/*/*.data.gz")):
-        name = f"{path.parent.name}/{path.name.removesuffix('.data.gz')}"
-        X, y = load_set(data, name)
-        if len(X) > 10_000:
-            continue
-        model, k = FLAME(backend="cpu").fit(X), int(y.max())
-        labelings = [
-            FLAME(k, backend="cpu").fit_predict(X),
-            Genie(n_clusters=k).fit_predict(X),
-            model.labels_,
-            HDBSCAN(min_cluster_size=15, copy=True).fit_predict(X),
-        ]
-        scores.append([adjusted_rand_score(y[y > 0], labels[y > 0]) for labels in labelings])
-        found[name] = model.n_clusters_
-    told, genie, default, hdbscan = (f"{mean:.3f}" for mean in np.mean(scores, axis=0))
-    print_header(f"Mean ARI on {len(scores)} sets", "FLAME", "Peer", "Target")
-    print_row("Told the number of clusters", told, f"{genie} (Genie)", 0.81)
-    print_row("Defaults", default, f"{hdbscan} (HDBSCAN, min_cluster_size=15)", 0.63)
-    print_row("Clusters found in sipu/s1", found.get("sipu/s1"), "", 15)
+    def scores(X, y):
+        k = len(set(y[y >= 0]))
+        told = FLAME(k, backend="cpu"), Genie(n_clusters=k), KMeans(k, n_init=10, random_state=0)
+        untold = FLAME(backend="cpu"), HDBSCAN(min_cluster_size=15, copy=True)
+        return [adjusted_rand_score(y[y >= 0], model.fit_predict(X)[y >= 0]) for model in told + untold]
+
+    print_header("Mean ARI", "Sets", "FLAME told k", "Genie", "k-means", "FLAME not told", "HDBSCAN (15)")
+    for kind, sets, targets in (("Suite", suite_sets, (0.8, 0.72)), ("Real", real_sets, (0.68, 0.62))):
+        table = np.array([scores(X, y) for X, y in sets(data)])
+        for title, part in (("choosing half", table[::2]), ("reporting half", table[1::2]), ("all", table)):
+            print_row(f"{kind}, {title}", len(part), *(f"{mean:.3f}" for mean in part.mean(axis=0)))
+        print_row("Target", "", targets[0], "", "", targets[1], "")
 
 
 def plain_flame(X, most_updates=500):
@@ -94,7 +100,7 @@ def plain_flame(X, most_updates=500):
 
 
 def small(_):
-    X = fifteen_blobs(10_000)
+    X = fifteen_blobs(10_000)[0]
     plain, expected = best_time(lambda: plain_flame(X), most=1)
     print_header("10,000 × 2", "FLAME", "Plain SciPy", "Speed-up", "Target")
     for n_clusters in (None, "auto"):
@@ -106,11 +112,14 @@ def small(_):
 
 
 def timed_fit(make, n, d, n_clusters):
-    """Return the seconds of a fit and of the search alone, the process's peak gigabytes, and the clusters."""
-    X = make(n, d)
+    """Return the seconds of a fit and of the search alone, the peak gigabytes, and the clusters with ARI."""
+    X, y = make(n, d)
     FLAME(n_clusters, backend="cpu").fit(X[:6000])
-    fit, found = best_time(lambda: FLAME(n_clusters, backend="cpu").fit(X).n_clusters_)
+    fit, labels = best_time(lambda: FLAME(n_clusters, backend="cpu").fit(X).labels_)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # Linux counts kilobytes
+    found = f"{labels.max() + 1:,}"
+    if y is not None and n_clusters is not None:
+        found += f" (ARI {adjusted_rand_score(y, labels):.3f})"
     if d == 2:
         tree = cKDTree(X)
         return fit, best_time(lambda: tree.query(X, K + 1, workers=-1))[0], peak, found
@@ -137,7 +146,7 @@ def published(data):
 
 
 def one_cloud(n, d):
-    return np.random.default_rng(0).normal(size=(n, d))
+    return np.random.default_rng(0).normal(size=(n, d)), None
 
 
 def wide(_):
@@ -158,7 +167,7 @@ NEED_DATA = ("reference", "quality")
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", help="the folder of suite/ and flame-reference/")
+    parser.add_argument("--data", help="the folder of suite/, real/ and flame-reference/")
     parser.add_argument("--parts", nargs="+", choices=PARTS, help="by default, all that the data allows")
     options = parser.parse_args()
     parts = options.parts or [name for name in PARTS if options.data or name not in NEED_DATA]

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.algorithms.flame.basins import Links
+from gpuclust.algorithms.flame.links import Links
 from gpuclust.algorithms.flame.neighborhoods import Graph
+from gpuclust.algorithms.flame.outliers import OutlierLimits
 from gpuclust.algorithms.flame.solve import FlamePlan
 from gpuclust.backends.arrays import place_of, to_host
 
@@ -22,7 +23,7 @@ ATTRIBUTES = {
     "KMeans": f"{_CENTERS} inertia_",
     "FuzzyCMeans": f"{_CENTERS} m_ memberships_ objective_history_",
     "FLAME": f"{_SHARED} memberships_ n_clusters_ n_neighbors_ support_indices_ outlier_indices_ density_ "
-    "search_ _metric _rows _graph _links _plan",
+    "search_ _metric _rows _graph _links _coarse_graph _coarse_links _outlier_limits _plan",
     "BestK": f"{_SHARED} best_k_ best_estimator_ scores_ suggestions_ has_structure_ variance_shares_ index_ "
     "n_samples_searched_ n_features_searched_ rounded_columns_",
 }
@@ -31,15 +32,18 @@ ATTRIBUTES = {
 RECORDS: dict[str, tuple[type, str]] = {
     "_graph": (Graph, "rows distinct distances neighbors"),
     "_links": (Links, "left right distance"),
+    "_coarse_graph": (Graph, "rows distinct distances neighbors"),
+    "_coarse_links": (Links, "left right distance"),
+    "_outlier_limits": (OutlierLimits, "count distance"),
     "_plan": (FlamePlan, "n_neighbors outlier_threshold by_distance tol power n_features"),
 }
-"""Attributes that are private objects. Each is stored as a dictionary of just these fields."""
+"""Attributes that are private objects or None. Each object is stored as a dictionary of just these fields."""
 
 
 def stored(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Return an estimator's attributes in the current format."""
     state = {name: v if place_of(v) == "host" else to_host(v) for name, v in attributes.items()}
-    for name in RECORDS.keys() & state.keys():
+    for name in _records_in(state):
         state[name] = {field: getattr(state[name], field) for field in RECORDS[name][1].split()}
     return state | {"_format_version": FORMAT_VERSION}
 
@@ -50,7 +54,9 @@ def _upgrade_format_1(state: dict[str, Any], kinds: Collection[str]) -> None:
         state["effort"] = 1.0
     if "FLAME" in kinds:
         state["search"] = "exact"
-        state |= {"search_": "exact"} if fitted else {}
+        if fitted:  # without outlier limits, `predict` sets no new row aside
+            state |= dict.fromkeys(("_coarse_graph", "_coarse_links", "_outlier_limits"))
+            state["search_"] = "exact"
     if "BestK" in kinds and fitted:
         state |= {"n_features_searched_": state["n_features_in_"], "rounded_columns_": np.empty(0, np.intp)}
 
@@ -65,4 +71,8 @@ def loaded(state: dict[str, Any], kinds: Collection[str]) -> dict[str, Any]:
         )
     if version < 2:
         _upgrade_format_1(state, kinds)
-    return state | {name: RECORDS[name][0](**state[name]) for name in RECORDS.keys() & state.keys()}
+    return state | {name: RECORDS[name][0](**state[name]) for name in _records_in(state)}
+
+
+def _records_in(state: Mapping[str, Any]) -> list[str]:
+    return [name for name in RECORDS if state.get(name) is not None]

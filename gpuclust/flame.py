@@ -1,9 +1,8 @@
 """The FLAME estimator."""
 
 import warnings
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +13,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust._estimator import Clusterer, members_above
 from gpuclust._progress import progress
-from gpuclust.algorithms.flame.basins import MERGING_NEIGHBORS, BasinStats, Links, find_links
+from gpuclust.algorithms.flame.basins import MERGING_NEIGHBORS
+from gpuclust.algorithms.flame.links import Links
 from gpuclust.algorithms.flame.memberships import largest_membership, place
-from gpuclust.algorithms.flame.neighborhoods import DensityPeaks, Graph, build_graph
+from gpuclust.algorithms.flame.neighborhoods import Graph, build_graph
+from gpuclust.algorithms.flame.outliers import OutlierLimits
+from gpuclust.algorithms.flame.partition import Merger, prepare_mergers
 from gpuclust.algorithms.flame.solve import FlamePlan, FlameSolution, solve_flame
 from gpuclust.algorithms.neighbors.search import SEARCHES, chosen_search
 from gpuclust.backends.arrays import place_of, uploaded_if
@@ -41,13 +43,14 @@ class FLAME(Clusterer):
     Parameters
     ----------
     n_clusters : int, "auto" or None, default="auto"
-        An integer merges down to that many clusters, and "auto" chooses the number. None is the published
-        algorithm, with one cluster for each supporting object.
+        An integer merges down to that many clusters, which crumbs do not use up, and "auto" chooses the
+        number. None is the published algorithm, with one cluster for each supporting object.
     n_neighbors : int, default=10
         The neighbours that give a row its density and its memberships.
-    outlier_threshold : float or None, default=-2.0
-        A row is an outlier if it is less dense than all its neighbours, and than the mean density plus this
-        many standard deviations. None marks no outliers.
+    outlier_threshold : "auto", float or None, default="auto"
+        With "auto", rows far sparser than the cluster that they would join are outliers. A number is the
+        published rule: a row less dense than all its neighbours, and than the mean density plus this many
+        standard deviations. With ``n_clusters=None``, "auto" is −2. None marks no outliers.
     metric : {"euclidean", "cosine", "correlation", "manhattan", "precomputed"}, default="euclidean"
         With "precomputed", `X` is a square matrix of distances, or a sparse graph that stores at least
         `n_neighbors` of them in each row.
@@ -78,7 +81,8 @@ class FLAME(Clusterer):
     density_ : array of shape (n_samples,)
         A row's number of copies over its mean distance to its neighbours. CuPy if `X` was on a GPU.
     n_neighbors_ : int
-        The neighbours used: fewer than asked if there are too few rows, or too few supporting objects.
+        The neighbours used: fewer than asked if there are too few rows, or if a cluster would have no
+        supporting object or lose its rows to others.
     search_ : str
         The search that the fit used: "exact" or "approximate".
     backend_ : str
@@ -107,7 +111,7 @@ class FLAME(Clusterer):
         n_clusters: int | str | None = "auto",
         *,
         n_neighbors: int = 10,
-        outlier_threshold: float | None = -2.0,
+        outlier_threshold: float | str | None = "auto",
         metric: str = "euclidean",
         weights: str = "rank",
         search: str = "auto",
@@ -140,23 +144,24 @@ class FLAME(Clusterer):
         FLAME
             This estimator, fitted. It keeps a copy of the rows, for `predict`.
         """
-        n_clusters = self._check_parameters()
+        n_clusters, threshold = self._check_parameters()
         with self._fitting(X) as table, _device_of(table.values):
             check_cluster_count(table, n_clusters if isinstance(n_clusters, int) else 1)
             count = usable_neighbors(int(self.n_neighbors), table, own=True, stacklevel=3)
             geometry = self._open(table, count)
-            graph = build_graph(geometry, count if issparse(table.values) else max(count, MERGING_NEIGHBORS))
+            searched = count if issparse(table.values) else max(count, MERGING_NEIGHBORS)
+            graph = build_graph(geometry, searched, geometry.first_copies())
             plan = FlamePlan(
                 max(count, 1),
-                None if self.outlier_threshold is None else float(self.outlier_threshold),
+                threshold,
                 self.weights == "distance",
                 float(self.tol),
                 geometry.power,
                 self.n_features_in_,
             )
-            link = partial(find_links, graph, geometry=geometry)
-            solution = self._solve(graph, n_clusters, plan, link, self.backend_)
-            self._store(graph, plan, solution, geometry.unit, table.place == "device")
+            mergers = prepare_mergers(graph, geometry, plan.power, plan.n_features)
+            solution = self._solve(mergers, n_clusters, plan, self.backend_)
+            self._store(mergers, plan, solution, geometry.unit, table.place == "device")
         return self
 
     def predict(self, X: Any) -> Any:
@@ -187,7 +192,8 @@ class FLAME(Clusterer):
         Returns
         -------
         scipy.sparse.csr_array of shape (n_samples, n_clusters_ + 1)
-            Laid out like `memberships_`. A copy of a fitted row gets that row's memberships.
+            Laid out like `memberships_`. A copy of a fitted row gets that row's memberships, and a row
+            that `fit` would have set aside belongs to the outlier group.
         """
         return self._place(self._read(X, reset=False))
 
@@ -205,14 +211,18 @@ class FLAME(Clusterer):
             The `labels_` that a fit with this `n_clusters` would give. The estimator does not change.
         """
         check_is_fitted(self)
-        wanted, graph, links = _check_n_clusters(n_clusters), self._graph, self._links
+        wanted, graph, plan = _check_n_clusters(n_clusters), self._graph, self._plan
         if isinstance(wanted, int):
             check_integer("n_clusters", wanted, 1, len(graph.distinct))
         on_device = place_of(self.labels_) == "device"
         backend = choose_backend(self.backend, len(graph.distinct), 0, on_device, self.backend_)
+        mergers = [
+            Merger(graph, view, plan.power, plan.n_features).linked(links)
+            for view, links in ((graph, self._links), (self._coarse_graph, self._coarse_links))
+            if view is not None and links is not None
+        ]
         with _device_of(self.labels_):
-            solution = self._solve(graph, wanted, self._plan, lambda *_: links, backend)
-            return uploaded_if(on_device, largest_membership(solution.memberships)[graph.distinct])
+            return uploaded_if(on_device, self._solve(mergers, wanted, plan, backend).labels[graph.distinct])
 
     def members(self, threshold: float = 0.5, names: Any = None) -> list[np.ndarray]:
         """List the rows that belong to each cluster by more than a threshold.
@@ -238,25 +248,29 @@ class FLAME(Clusterer):
         tags.input_tags.pairwise = tags.input_tags.sparse = tags.input_tags.positive_only = given
         return tags
 
-    def _check_parameters(self) -> int | str | None:
+    def _check_parameters(self) -> tuple[int | str | None, float | str | None]:
         check_integer("n_neighbors", self.n_neighbors, 1)
-        if self.outlier_threshold is not None:
-            check_real("outlier_threshold", self.outlier_threshold)
         check_option("metric", self.metric, METRICS)
         check_option("weights", self.weights, ("rank", "distance"))
         check_option("search", self.search, SEARCHES)
         check_real("tol", self.tol, _LEAST_TOL, 0.5)
         check_flag("verbose", self.verbose)
-        return _check_n_clusters(self.n_clusters)
+        return _check_n_clusters(self.n_clusters), _check_threshold(self.outlier_threshold)
 
     def _read(self, X: Any, reset: bool) -> Table:
         refuse_partitioned(X, "FLAME")
         if not reset:
             check_is_fitted(self)
-        if (self.metric if reset else self._metric) != "precomputed" or not issparse(X):
+        if (self.metric if reset else self._metric) != "precomputed":
             return super()._read(X, reset)
         table = read_distances(X)
+        if not reset and table.values.shape[1] != self.n_features_in_:
+            GivenGeometry(table)  # as in scikit-learn, bad values are reported before a wrong width
+        if not issparse(X):
+            return super()._read(X, reset)
         validate_data(self, table.values, reset=reset, skip_check_array=True)
+        if reset:
+            self._columns = None
         return table
 
     def _open(self, table: Table, count: int) -> RowGeometry | GivenGeometry:
@@ -281,12 +295,13 @@ class FLAME(Clusterer):
         return given
 
     def _place(self, table: Table) -> csr_array:
-        graph = self._graph
+        graph, limits, count = self._graph, self._outlier_limits, self.n_neighbors_
+        searched = count if limits is None else max(count, limits.count)
         if self._metric == "precomputed":
             given = GivenGeometry(table)
-            given.require_neighbors(self.n_neighbors_, own=False)
-            distances, neighbors = given.search_for(graph.rows, graph.distinct, self.n_neighbors_)
-            resolution = given.resolution
+            given.require_neighbors(count, own=False)
+            distances, neighbors = given.search_for(graph.rows, graph.distinct, searched)
+            resolution, unit = given.resolution, given.unit
         else:
             fitted = Table(self._rows, place_of(self._rows))
             data, queries = open_pair(
@@ -295,22 +310,20 @@ class FLAME(Clusterer):
             # The cells are made anew, which only many queries repay.
             mode = "exact" if self.search_ == "exact" else "auto"
             geometry = RowGeometry(data, chosen_search(mode, data.n_rows, queries.n_rows, data.n_features))
-            distances, neighbors = geometry.search_for(queries, graph.rows, self.n_neighbors_)
-            resolution = geometry.resolution
-        return place(distances, graph.rows[neighbors], self.memberships_, self._plan.by_distance, resolution)
+            distances, neighbors = geometry.search_for(queries, graph.rows, searched)
+            resolution, unit = geometry.resolution, geometry.unit
+        is_outlier = np.zeros(len(distances), bool)
+        if limits is not None:
+            is_outlier = limits.exceeded(distances * np.float64(unit), neighbors)
+        nearest = distances[:, :count], graph.rows[neighbors[:, :count]]
+        return place(*nearest, is_outlier, self.memberships_, self._plan.by_distance, resolution)
 
     def _solve(
-        self,
-        graph: Graph,
-        n_clusters: int | str | None,
-        plan: FlamePlan,
-        link: Callable[[DensityPeaks, BasinStats], Links],
-        backend: str,
+        self, mergers: list[Merger], n_clusters: int | str | None, plan: FlamePlan, backend: str
     ) -> FlameSolution:
+        graph, solver_class = mergers[0].graph, membership_solver[executor_of(backend).name]
         with progress(self.verbose, "FLAME", unit=" clusters") as tick:
-            solution = solve_flame(
-                graph, n_clusters, plan, link, membership_solver[executor_of(backend).name], tick
-            )
+            solution = solve_flame(mergers, n_clusters, plan, solver_class, tick)
         found = solution.memberships.shape[1] - 1
         if isinstance(n_clusters, int) and found < n_clusters:
             warnings.warn(
@@ -324,21 +337,25 @@ class FLAME(Clusterer):
         return solution
 
     def _store(
-        self, graph: Graph, plan: FlamePlan, solution: FlameSolution, unit: float, on_device: bool
+        self, mergers: list[Merger], plan: FlamePlan, solution: FlameSolution, unit: float, on_device: bool
     ) -> None:
-        peaks, memberships = solution.peaks, solution.memberships
+        (plain, *coarse), fixed, memberships = mergers, solution.fixed, solution.memberships
+        graph, peaks, limits = plain.graph, fixed.peaks, fixed.limits
         self._graph: Graph = graph
-        self._links: Links = solution.links
+        self._links: Links = plain.links
+        self._coarse_graph: Graph | None = coarse[0].view if coarse else None
+        self._coarse_links: Links | None = coarse[0].links if coarse else None
+        self._outlier_limits: OutlierLimits | None = limits and replace(
+            limits, distance=limits.distance * unit
+        )
         self._plan: FlamePlan = plan
         has_copies = len(graph.rows) < len(graph.distinct)
         self.memberships_: csr_array = memberships[graph.distinct] if has_copies else memberships
-        self.labels_: Any = uploaded_if(on_device, largest_membership(memberships)[graph.distinct])
+        self.labels_: Any = uploaded_if(on_device, solution.labels[graph.distinct])
         self.n_clusters_: int = memberships.shape[1] - 1
         self.n_neighbors_: int = peaks.count
-        self.support_indices_ = graph.rows[peaks.supports]
-        is_outlier = np.zeros(len(graph.rows), bool)
-        is_outlier[peaks.outliers] = True
-        self.outlier_indices_ = np.flatnonzero(is_outlier[graph.distinct])
+        self.support_indices_ = graph.rows[fixed.supports]
+        self.outlier_indices_ = np.flatnonzero(fixed.is_outlier[graph.distinct])
         self.density_ = uploaded_if(on_device, (peaks.density / unit)[graph.distinct])
 
 
@@ -348,6 +365,14 @@ def _check_n_clusters(value: Any) -> int | str | None:
     if isinstance(value, str):
         check_option("n_clusters", value, ("auto",), "None or an integer")
     return check_integer("n_clusters", value, 1)
+
+
+def _check_threshold(value: Any) -> float | str | None:
+    if value is None or is_auto(value):
+        return value
+    if isinstance(value, str):
+        check_option("outlier_threshold", value, ("auto",), "None or a number")
+    return check_real("outlier_threshold", value)
 
 
 def _device_of(array: Any) -> AbstractContextManager[Any]:

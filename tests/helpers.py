@@ -23,12 +23,12 @@ def blobs(n, d, k, spread=1.0, seed=0, dtype=np.float64):
     return X.astype(dtype), labels
 
 
-def assert_passes_estimator_checks(estimator):
-    """Run check_estimator. Only the check that scikit-learn's own KMeans fails may fail."""
+def assert_passes_estimator_checks(estimator, **inapplicable):
+    """Run check_estimator. Only these checks, and the one that scikit-learn's own KMeans fails, may fail."""
     allowed = {"check_sample_weight_equivalence_on_dense_data": "repeating rows changes the random draws"}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        results = check_estimator(estimator, expected_failed_checks=allowed)
+        results = check_estimator(estimator, expected_failed_checks=allowed | inapplicable)
     assert sum(result["status"] == "passed" for result in results) > 30
 
 

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
+from sklearn.neighbors import kneighbors_graph
 
 from gpuclust import FLAME
 from gpuclust.algorithms.flame import memberships
 from gpuclust.backends.steps import memberships as solver
+from gpuclust.datasets import make_noisy
 from gpuclust.host import memory
 from tests.helpers import assert_close, blobs
 
@@ -57,6 +59,27 @@ def assert_solves(X, n_clusters=None, count=10, threshold=-1.0, tol=1e-3, backen
 def test_memberships_are_within_tol(backend, size, d, n_clusters):
     model = assert_solves(blobs(size(450, 1200), d, 4, spread=3)[0], n_clusters)
     assert len(model.outlier_indices_) > 0
+
+
+@pytest.mark.parametrize("n_clusters", [3, "auto"])
+def test_memberships_are_within_tol_around_automatic_outliers(backend, size, n_clusters):
+    X = make_noisy(size(500, 1200), n_clusters=3, noise=0.03, random_state=0)[0]
+    X[:6] += 200 * np.arange(1, 7)[:, None]
+    model = FLAME(n_clusters).fit(X)
+    fixed = np.append(model.support_indices_, model.outlier_indices_)
+    assert len(model.outlier_indices_) > 5
+    assert set(model.support_indices_) == set(published_flame(X, model.n_neighbors_)[1]) - set(
+        model.outlier_indices_
+    )
+    steps = kneighbors_graph(X, model.n_neighbors_, mode="distance")
+    steps.data = np.tile(np.arange(model.n_neighbors_, 0, -1.0), len(X))
+    steps = steps.toarray() / steps.sum(axis=1).A
+    steps[fixed] = 0
+    ends = np.zeros(model.memberships_.shape)
+    ends[fixed, model.labels_[fixed]] = 1
+    assert_close(
+        model.memberships_.toarray(), np.linalg.solve(np.eye(len(X)) - steps, ends), rtol=0, atol=1e-3
+    )
 
 
 def test_a_hundred_neighbours(backend, size):

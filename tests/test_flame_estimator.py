@@ -40,6 +40,26 @@ def test_estimator_checks(options):
     assert_passes_estimator_checks(FLAME(**options))
 
 
+def test_estimator_checks_with_precomputed_distances():
+    assert_passes_estimator_checks(
+        FLAME(metric="precomputed"),
+        check_clustering="it passes rows, whatever the pairwise tag says",
+        check_estimator_sparse_array="it takes whatever has predict_proba for a classifier",
+        check_estimator_sparse_matrix="it takes whatever has predict_proba for a classifier",
+    )
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dok", "bsr"])
+def test_what_the_inapplicable_checks_would_check(form):
+    X, y = grid_of_blobs(120, 2, gap=12)
+    graph = kneighbors_graph(X, 10, mode="distance")
+    given = graph.tobsr((1, 1)) if form == "bsr" else graph.asformat(form)
+    model = FLAME(4, metric="precomputed").fit(given)
+    assert adjusted_rand_score(y, model.labels_) == 1
+    assert model.predict_proba(given).shape == (120, 5)
+    assert np.array_equal(model.predict(cdist(X, X)), model.labels_)
+
+
 @pytest.mark.parametrize(
     ("X", "y"),
     [
@@ -235,6 +255,7 @@ def test_precomputed_refusals():
         *(("n_clusters", value) for value in (0, 31, 2.0, "best")),
         ("n_neighbors", 0),
         ("outlier_threshold", np.nan),
+        ("outlier_threshold", "strict"),
         ("metric", "hamming"),
         ("weights", "uniform"),
         ("tol", 0),

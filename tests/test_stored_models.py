@@ -53,12 +53,14 @@ def test_old_and_new_models_hold_what_the_schema_lists(path):
     def layout(model):
         state = model.__getstate__()
         names = state.keys() - model.get_params().keys() - {"_format_version"}
-        return {name: set(state[name]) if name in RECORDS else None for name in names}
+        for name in names & RECORDS.keys():
+            assert state[name] is None or set(state[name]) == set(RECORDS[name][1].split())
+        return names
 
     model = pickle.loads(path.read_bytes())
     refitted = clone(model).fit(np.load(path.with_suffix(".npz"))["X"])
     assert layout(model) == layout(refitted)
-    assert set(layout(model)) == set(ATTRIBUTES[type(model).__name__].split())
+    assert layout(model) == set(ATTRIBUTES[type(model).__name__].split())
 
 
 def test_a_fuzzy_model_with_large_centres_stores_only_the_ends_of_their_path():

@@ -21,6 +21,8 @@ Found = tuple[np.ndarray, np.ndarray]
 class RowGeometry:
     """Distances between rows. `unit` turns them into the user's, and `power` into lengths."""
 
+    knows_all_pairs = True
+
     def __init__(self, data: Source, mode: str) -> None:
         self.mode = mode
         """How to search: "exact" or "approximate"."""
@@ -56,6 +58,19 @@ class RowGeometry:
         distances, indices = nearest_rows(among, count, queries, self.mode)
         return to_host(distances), to_host(indices)
 
+    def dithered(self, least_step: float) -> "RowGeometry | None":
+        """Return the rows with noise one step wide in the columns rounded to such steps, if any is."""
+        if self.data.space.metric in ROW_METRICS:
+            return None
+        rng = np.random.default_rng(0)
+        steps = _rounding_steps(self.data.small_sample(1024, rng), least_step)
+        if not steps.any():
+            return None
+        rows = np.array(self.data.take(np.arange(self.n_rows)))
+        for column in np.flatnonzero(steps):
+            rows[:, column] += steps[column] * rng.uniform(-0.5, 0.5, self.n_rows)
+        return RowGeometry(self.data.wrap_working_rows(rows), self.mode)
+
 
 class GivenGeometry:
     """Distances that the user worked out, from some queries (rows) to the fitted rows (columns)."""
@@ -65,13 +80,16 @@ class GivenGeometry:
 
     def __init__(self, table: Table) -> None:
         self.matrix: Any = table.values if issparse(table.values) else to_host(table.values)
-        self.n_rows = self.matrix.shape[0]
+        self.n_rows, self.knows_all_pairs = self.matrix.shape[0], not issparse(self.matrix)
         for part in split_rows(self.n_rows, self.n_rows if issparse(self.matrix) else 256):
             _check_distances(self.matrix[part], part.start, table)
 
     def first_copies(self) -> np.ndarray:
         """Return each row itself: copies show only as distances of 0."""
         return np.arange(self.n_rows)
+
+    def dithered(self, least_step: float) -> None:
+        """Return None: distances have no columns."""
 
     def require_own_distances(self) -> None:
         """Raise unless the matrix can hold the distances among some rows. Its diagonal may show rounding."""
@@ -138,6 +156,18 @@ def read_distances(X: Any) -> Table:
     if X.ndim != 2 or X.dtype.kind not in "biuf" or not min(X.shape):
         raise ValueError(f"A sparse X must be 2-D, real and not empty; got shape {X.shape} and {X.dtype}.")
     return Table(csr_array(X, dtype=np.float64))
+
+
+def _rounding_steps(sample: np.ndarray, least: float) -> np.ndarray:
+    """Return the step between most of each column's values if it exceeds `least`, or else 0."""
+    gaps, steps = np.diff(np.sort(sample, axis=0), axis=0), np.zeros(sample.shape[1])
+    # Fewer than four values are categories, not a scale.
+    for column in np.flatnonzero(np.sum(gaps > least, axis=0) >= 3):
+        between = gaps[gaps[:, column] > 0, column]
+        step = np.median(between)
+        if step > least and np.mean(np.abs(between - step) < step / 100) > 1 / 2:
+            steps[column] = step
+    return steps
 
 
 def _check_distances(block: Any, first_row: int, table: Table) -> None:

@@ -6,12 +6,17 @@ from scipy.sparse import csr_array
 from gpuclust._progress import Tick
 from gpuclust.algorithms.flame.neighborhoods import (
     RANGE_EDGES,
-    DensityPeaks,
     Graph,
     neighbor_weights,
     over_rows,
 )
-from gpuclust.backends.steps.memberships import BLOCK_COLUMNS, Corrections, MembershipSolver, MembershipSystem
+from gpuclust.backends.steps.memberships import (
+    BLOCK_COLUMNS,
+    LEAST_RESIDUAL,
+    Corrections,
+    MembershipSolver,
+    MembershipSystem,
+)
 from gpuclust.host.memory import require_host_memory
 from gpuclust.host.threads import fold, for_each, split_rows
 
@@ -22,29 +27,31 @@ _WAY_OUT = 'Pass n_clusters="auto" or a smaller number, or raise tol.'
 
 def solve_memberships(
     graph: Graph,
-    peaks: DensityPeaks,
-    cluster: np.ndarray,
+    count: int,
+    fixed: np.ndarray,
+    initial_column: np.ndarray,
     position: np.ndarray,
     *,
+    n_clusters: int,
     by_distance: bool,
     tol: float,
     solver_class: type[MembershipSolver],
     tick: Tick,
 ) -> csr_array:
-    """Return the distinct rows' memberships, given each supporting object's `cluster` and `position`."""
-    n_rows, n_clusters, count = len(graph.rows), int(cluster.max()) + 1, peaks.count
-    initial_column = cluster.astype(np.int32)[peaks.basin]
-    initial_column[peaks.outliers] = n_clusters
+    """Return the distinct rows' memberships under `count` neighbours.
+
+    The `fixed` rows belong to their `initial_column`. Rows that are near in `position` are near in space.
+    """
+    n_rows = len(graph.rows)
     if initial_column.min() == initial_column.max():
         return _gathered(initial_column, [], initial_column, initial_column, n_clusters + 1)
 
     # The solvers work on stretches of rows and blocks of columns, so both are put in spatial order.
-    rows = np.sort(position[peaks.basin].astype(np.int64) << 32 | np.arange(n_rows)).astype(np.int32)
-    columns = np.argsort(np.bincount(cluster, position) / np.bincount(cluster), kind="stable").astype(
-        np.int32
-    )
-    if len(peaks.outliers):
-        columns = np.append(columns, np.int32(n_clusters))
+    rows = np.sort(position.astype(np.int64) << 32 | np.arange(n_rows)).astype(np.int32)
+    sizes = np.bincount(initial_column[fixed])
+    middles = np.bincount(initial_column[fixed], position[fixed]) / sizes
+    middles[n_clusters:] = np.inf  # the outliers lie all over
+    columns = np.argsort(middles, kind="stable").astype(np.int32)
     new_row, new_column = _inverse(rows), _inverse(columns)
     neighbors = np.empty((n_rows, count), np.int32)
 
@@ -52,7 +59,7 @@ def solve_memberships(
         new_row.take(graph.neighbors.take(rows[part], axis=0)[:, :count], out=neighbors[part], mode="clip")
 
     over_rows(renumber, neighbors)
-    fixed = new_row[np.concatenate([peaks.supports, peaks.outliers])]
+    fixed = new_row[fixed]
     neighbors[fixed] = fixed[:, None]
     weights = neighbor_weights(graph.distances[rows if by_distance else slice(1), :count], by_distance)
     solver = solver_class(
@@ -61,13 +68,17 @@ def solve_memberships(
 
     # Half of tol goes to the solver. The rest covers dropping small entries and restoring the rows' sums.
     error, floor = tol / 2, tol / min(4 * len(columns), 32)
-    while True:
+    while error > LEAST_RESIDUAL:
         memberships = _gathered(
             initial_column, _all_corrections(solver, error, floor, tick), rows, columns, n_clusters + 1
         )
         if _finish(memberships, tol - error):
             return memberships
         error, floor = error / 2, floor / 8
+    raise ValueError(
+        "The memberships cannot be solved to tol, as some rows are far nearer to each other than to the "
+        'rest. Pass weights="rank", or raise tol.'
+    )
 
 
 def _gathered(
@@ -183,17 +194,27 @@ def largest_membership(memberships: csr_array) -> np.ndarray:
 
 
 def place(
-    distances: np.ndarray, neighbors: np.ndarray, memberships: csr_array, by_distance: bool, resolution: float
+    distances: np.ndarray,
+    neighbors: np.ndarray,
+    is_outlier: np.ndarray,
+    memberships: csr_array,
+    by_distance: bool,
+    resolution: float,
 ) -> csr_array:
-    """Return the weighted mean of the neighbours' memberships. A copy of a fitted row gets that row's."""
+    """Return the weighted mean of the neighbours' memberships, or full membership of the outlier group.
+
+    A copy of a fitted row gets that row's memberships.
+    """
     n_rows, count = neighbors.shape
     is_copy = distances[:, :1] <= resolution
+    is_outlier = is_outlier[:, None] & ~is_copy
     weights = neighbor_weights(np.where(is_copy, 1, distances), by_distance)
-    weights = np.where(is_copy, np.arange(count) == 0, weights)
+    weights = np.where(is_copy, np.arange(count) == 0, weights) * ~is_outlier
     starts = np.arange(n_rows + 1) * count
     mixture = csr_array((weights.ravel(), neighbors.ravel(), starts), shape=(n_rows, memberships.shape[0]))
     entries = np.diff(memberships.indptr)[neighbors].sum(axis=1).clip(max=memberships.shape[1]).sum()
     require_host_memory("The memberships of these rows", 16.0 * entries, "Pass the rows in blocks.")
-    placed = mixture @ memberships
+    outlier_group = csr_array(([1.0], ([0], [memberships.shape[1] - 1])))
+    placed = mixture @ memberships + csr_array(is_outlier) @ outlier_group
     placed.sort_indices()
     return placed

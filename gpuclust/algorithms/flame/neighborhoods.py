@@ -1,4 +1,4 @@
-"""FLAME's first two steps: the neighbour graph of the distinct rows, densities, and kinds of object."""
+"""FLAME's first two steps: the neighbour graph of the distinct rows, densities, and their peaks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,12 +20,17 @@ class Geometry(Protocol):
     n_rows: int
     resolution: float
     """Rows this near are the same under the metric."""
+    knows_all_pairs: bool
+    """False for a sparse graph, which cannot find the neighbours among a few of its rows."""
 
     def first_copies(self) -> np.ndarray:
         """Return for each row the first that is known to equal it."""
 
     def search(self, first_copy: np.ndarray, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the distances and positions of the nearest neighbours among `rows`, which ascend."""
+
+    def dithered(self, least_step: float) -> "Geometry | None":
+        """Return the rows with noise one step wide in the columns rounded to such steps, if any is."""
 
 
 @dataclass
@@ -53,7 +58,6 @@ class DensityPeaks:
     count: int
     density: np.ndarray
     supports: np.ndarray
-    outliers: np.ndarray
     basin: np.ndarray
     """For each row, the number of the supporting object reached by stepping to the nearest denser row."""
 
@@ -64,9 +68,8 @@ def components(left: np.ndarray, right: np.ndarray, n_items: int) -> np.ndarray:
     return connected_components(pairs, directed=False)[1]
 
 
-def build_graph(geometry: Geometry, count: int) -> Graph:
-    """Return up to `count` neighbours of each row that is distinct under the metric."""
-    first_copy = geometry.first_copies()
+def build_graph(geometry: Geometry, count: int, first_copy: np.ndarray) -> Graph:
+    """Return up to `count` neighbours of each row that is its own `first_copy`, and distinct."""
     while True:
         is_first = first_copy == np.arange(len(first_copy))
         rows, distinct = np.flatnonzero(is_first), (np.cumsum(is_first, dtype=np.int32) - 1)[first_copy]
@@ -101,23 +104,31 @@ def neighbor_weights(distances: np.ndarray, by_distance: bool) -> np.ndarray:
     return weights
 
 
-def find_peaks(graph: Graph, count: int, outlier_threshold: float | None) -> DensityPeaks:
-    """Find the densities, the supporting objects and the outliers."""
-    n_rows, copies = len(graph.rows), graph.copies
-    density = count / np.einsum("ik->i", graph.distances[:, :count], dtype=np.float64)
-    if copies is not None:
-        density *= copies
-    uphill, lowest = np.empty(n_rows, np.int32), np.empty(n_rows, bool)
+def mean_distances(distances: np.ndarray, count: int) -> np.ndarray:
+    """Return each row's mean distance to its first `count` neighbours."""
+    return np.einsum("ik->i", distances[:, :count], dtype=np.float64) / count
+
+
+def denser_neighbors(neighbors: np.ndarray, rows: np.ndarray, density: np.ndarray) -> np.ndarray:
+    """Return whether each neighbour of these rows is denser than the row. Only a row ties with itself."""
+    theirs, ours = density.take(neighbors), density.take(rows)[:, None]
+    denser = theirs > ours
+    row, rank = np.divmod(np.flatnonzero(theirs == ours), neighbors.shape[1])
+    denser[row, rank] = _precedence(neighbors[row, rank]) > _precedence(rows[row])
+    return denser
+
+
+def find_peaks(graph: Graph, count: int, copies: np.ndarray | None) -> DensityPeaks:
+    """Find the densities, the rows denser than all their neighbours, and their basins."""
+    n_rows = len(graph.rows)
+    density = (1 if copies is None else copies) / mean_distances(graph.distances, count)
+    uphill = np.empty(n_rows, np.int32)
 
     def compare(part: slice) -> None:
         neighbors, own = graph.neighbors[part, :count], np.arange(part.start, part.stop)
-        theirs, ours = density.take(neighbors), density[part, None]
-        denser = theirs > ours
-        row, rank = np.divmod(np.flatnonzero(theirs == ours), count)
-        denser[row, rank] = _precedence(neighbors[row, rank]) > _precedence(own[row])
-        n_denser = np.einsum("ik->i", denser, dtype=np.int32)
-        uphill[part] = np.where(n_denser, neighbors[own - part.start, denser.argmax(axis=1)], own)
-        lowest[part] = n_denser == count
+        denser = denser_neighbors(neighbors, own, density)
+        nearest = own - part.start, denser.argmax(axis=1)
+        uphill[part] = np.where(denser[nearest], neighbors[nearest], own)
 
     over_rows(compare, graph.neighbors)
     supports = np.flatnonzero(uphill == np.arange(n_rows))
@@ -125,11 +136,7 @@ def find_peaks(graph: Graph, count: int, outlier_threshold: float | None) -> Den
         uphill = higher
     number = np.empty(n_rows, np.int32)
     number[supports] = np.arange(len(supports))
-    outliers = np.empty(0, np.intp)
-    if outlier_threshold is not None:
-        relative = density / density.max()  # squares of the densities themselves could overflow
-        outliers = np.flatnonzero(lowest & (relative < relative.mean() + outlier_threshold * relative.std()))
-    return DensityPeaks(count, density, supports, outliers, number.take(uphill))
+    return DensityPeaks(count, density, supports, number.take(uphill))
 
 
 def _precedence(rows: np.ndarray) -> np.ndarray:

@@ -1,16 +1,20 @@
 """FLAME, from a neighbour graph to merged clusters and their memberships."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 from scipy.sparse import csr_array
 
 from gpuclust._progress import Tick
-from gpuclust.algorithms.flame.basins import BasinStats, Links, summarize_basins
-from gpuclust.algorithms.flame.memberships import solve_memberships
-from gpuclust.algorithms.flame.merging import build_hierarchy
-from gpuclust.algorithms.flame.neighborhoods import DensityPeaks, Graph, find_peaks
+from gpuclust.algorithms.flame.memberships import largest_membership, solve_memberships
+from gpuclust.algorithms.flame.neighborhoods import DensityPeaks, find_peaks
+from gpuclust.algorithms.flame.outliers import PUBLISHED_THRESHOLD, OutlierLimits, published_outliers
+from gpuclust.algorithms.flame.partition import Merger, Partition
 from gpuclust.backends.steps.memberships import MembershipSolver
+
+_STRAYING = 0.05
+"""If memberships take more than this share of the rows out of their clusters, K is too large."""
 
 
 @dataclass
@@ -18,7 +22,7 @@ class FlamePlan:
     """The settings that stay the same for every number of clusters."""
 
     n_neighbors: int
-    outlier_threshold: float | None
+    outlier_threshold: float | str | None
     by_distance: bool
     tol: float
     power: float
@@ -27,51 +31,104 @@ class FlamePlan:
 
 
 @dataclass
+class FixedRows:
+    """The distinct rows whose memberships are fixed, under some number of neighbours."""
+
+    peaks: DensityPeaks
+    supports: np.ndarray
+    """The peaks that are no outliers."""
+    is_outlier: np.ndarray
+    limits: OutlierLimits | None
+
+
+@dataclass
 class FlameSolution:
     """The result on the distinct rows."""
 
-    peaks: DensityPeaks
-    links: Links
+    fixed: FixedRows
     memberships: csr_array
+    labels: np.ndarray
 
 
 def solve_flame(
-    graph: Graph,
+    mergers: list[Merger],
     n_clusters: int | str | None,
     plan: FlamePlan,
-    link: Callable[[DensityPeaks, BasinStats], Links],
     solver_class: type[MembershipSolver],
     tick: Tick,
 ) -> FlameSolution:
-    """Cluster a graph. `link` finds, or recalls, the pairs of rows that join its separate parts."""
-    peaks = find_peaks(graph, min(plan.n_neighbors, graph.neighbors.shape[1]), plan.outlier_threshold)
-    stats = summarize_basins(graph, peaks, plan.power, plan.n_features)
-    links = link(peaks, stats)
-    if isinstance(n_clusters, int) and len(peaks.supports) < n_clusters:
-        peaks = _with_enough_supports(graph, peaks, n_clusters, plan)
-        stats = summarize_basins(graph, peaks, plan.power, plan.n_features)
-    hierarchy = build_hierarchy(stats, links, peaks.basin, plan.power)
-    wanted = hierarchy.natural_count if isinstance(n_clusters, str) else n_clusters or len(peaks.supports)
-    memberships = solve_memberships(
-        graph,
-        peaks,
-        hierarchy.groups(wanted),
-        hierarchy.position,
-        by_distance=plan.by_distance,
-        tol=plan.tol,
-        solver_class=solver_class,
-        tick=tick,
-    )
-    return FlameSolution(peaks, links, memberships)
+    """Cluster the graph of these mergers, by the coarsest view that has enough basins."""
+    wanted = n_clusters if isinstance(n_clusters, int) else None
+    merger = mergers[-1] if len(mergers[-1].stats.peaks.supports) >= (wanted or 1) else mergers[0]
+    graph, partition = merger.graph, merger.partition(wanted)
+
+    def solve(fixed: FixedRows, cluster: np.ndarray) -> FlameSolution:
+        # Clusters are numbered in the order of their first supporting objects.
+        _, first, cluster = np.unique(cluster, return_index=True, return_inverse=True)
+        column = np.full(len(graph.rows), len(first), np.int32)
+        column[fixed.supports] = np.argsort(np.argsort(first))[cluster]
+        column = column[fixed.peaks.supports][fixed.peaks.basin]
+        column[fixed.is_outlier] = len(first)
+        memberships = solve_memberships(
+            graph,
+            fixed.peaks.count,
+            np.append(fixed.supports, np.flatnonzero(fixed.is_outlier)),
+            column,
+            partition.position[fixed.peaks.supports][fixed.peaks.basin],
+            n_clusters=len(first),
+            by_distance=plan.by_distance,
+            tol=plan.tol,
+            solver_class=solver_class,
+            tick=tick,
+        )
+        return FlameSolution(fixed, memberships, largest_membership(memberships))
+
+    most = min(plan.n_neighbors, graph.neighbors.shape[1])
+    if n_clusters is None:
+        threshold = PUBLISHED_THRESHOLD if plan.outlier_threshold == "auto" else plan.outlier_threshold
+        fixed = _fixed_rows(mergers[0], partition, most, threshold)
+        return solve(fixed, fixed.supports)
+    while True:
+        fixed = _supporting_most(mergers[0], partition, most, plan.outlier_threshold)
+        solution = solve(fixed, partition.cluster[fixed.supports])
+        number = np.full(partition.cluster.max() + 1, -1)
+        number[partition.cluster[fixed.supports]] = solution.labels[fixed.supports]
+        straying = (solution.labels != number[partition.cluster]) & ~partition.is_outlier
+        if np.mean(straying) <= _STRAYING or fixed.peaks.count <= merger.stats.peaks.count:
+            return solution
+        most = max(fixed.peaks.count // 2, merger.stats.peaks.count)
 
 
-def _with_enough_supports(
-    graph: Graph, peaks: DensityPeaks, n_clusters: int, plan: FlamePlan
-) -> DensityPeaks:
-    """Use fewer neighbours until there are enough supporting objects, or as many as there can be."""
-    count = peaks.count
-    while count > 1 and len(peaks.supports) < n_clusters:
+def _fixed_rows(plain: Merger, partition: Partition, count: int, threshold: float | str | None) -> FixedRows:
+    graph, peaks = plain.graph, plain.stats.peaks
+    if peaks.count != count:
+        peaks = find_peaks(graph, count, graph.copies)
+    limits: OutlierLimits | None
+    if threshold is None:
+        is_outlier, limits = np.zeros(len(graph.rows), bool), None
+    elif isinstance(threshold, str):
+        is_outlier, limits = partition.is_outlier, partition.limits
+    else:
+        is_outlier, limits = published_outliers(graph, peaks, threshold)
+    return FixedRows(peaks, peaks.supports[~is_outlier[peaks.supports]], is_outlier, limits)
+
+
+def _supporting_most(
+    plain: Merger, partition: Partition, most: int, threshold: float | str | None
+) -> FixedRows:
+    """Use fewer neighbours until every cluster has a supporting object, or as many as can have one."""
+    best, n_best = None, -1
+    for count in _lowered(most):
+        fixed = _fixed_rows(plain, partition, count, threshold)
+        if (n_supported := len(np.unique(partition.cluster[fixed.supports]))) > n_best:
+            best, n_best = fixed, n_supported
+        if n_best > partition.cluster.max():
+            break
+    assert best is not None
+    return best
+
+
+def _lowered(count: int) -> Iterator[int]:
+    while count:
+        yield count
         count -= 1 + count // 32
-        lower = find_peaks(graph, count, plan.outlier_threshold)
-        peaks = lower if len(lower.supports) > len(peaks.supports) else peaks
-    return peaks
