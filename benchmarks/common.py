@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 KINDS = ("separated", "overlapping", "uniform")
 
@@ -55,9 +56,13 @@ def load_set(data, name):
 
 def describe_machine(*packages):
     """Print what the figures were measured on."""
-    from gpuclust.host.threads import thread_count  # the hardware check prints tables without gpuclust
+    # The hardware check prints tables without gpuclust.
+    from gpuclust.backends.numba.vectors import VECTOR_BYTES
+    from gpuclust.host.threads import thread_count
 
+    blas = {library.get("architecture") for library in threadpool_info()} - {None}
     print(f"{platform.platform()}, {thread_count()} threads")
+    print(f"Our vectors: {4 * VECTOR_BYTES} bits. BLAS kernels: {', '.join(sorted(blas))}")
     print(
         ", ".join(f"{name} {version(name)}" for name in ("gpuclust", "numpy", "numba", *packages)), end="\n\n"
     )

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import faiss
 import fcmeans
 import hdbscan
-import kDBCV as kdbcv
 import numpy as np
 import skfuzzy
 import sklearn.cluster
@@ -230,6 +229,9 @@ def index_case(name, target):
 
 
 def dbcv(X, labels, k):
+    vars(np).setdefault("float_", np.float64)  # kdbcv still uses this name
+    import kDBCV as kdbcv
+
     rows = np.asarray(X, float)
     peers = {
         "hdbscan": lambda: hdbscan.validity_index(rows, labels),
