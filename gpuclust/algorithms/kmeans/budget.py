@@ -11,6 +11,8 @@ _LOCAL_VALUES = 1 << 18
 """On smaller data, candidates cost each cluster more than they save."""
 _ROWS_A_CLUSTER = 256
 """In the sample. A mean of this many rows adds 0.4% to their squared error."""
+_LEAST_ROWS = 1 << 13
+"""A smaller sample would save less than drawing it costs."""
 _CHEAP_WORK = 2e9
 """Multiply-adds that take a few hundredths of a second. Work below this goes on while it gains anything."""
 _ROUNDS = 2, 24
@@ -33,9 +35,14 @@ class Budget:
         # With few rows for its features, splitting a cluster's noise gains as much as parting two clusters.
         wide = min(8 * values, _CHEAP_WORK / values)
         # A search takes about a hundred steps. On an eighth of the rows it costs as much as the last run.
-        cheap = max(_CHEAP_WORK / (100 * self.k * (self.d + 8)), self.n / 8, 1 << 13)
+        cheap = max(_CHEAP_WORK / (100 * self.k * (self.d + 8)), self.n / 8, _LEAST_ROWS)
         rows = max(_ROWS_A_CLUSTER * self.k, wide, min(cheap, 1 << 16))
         return max(int(self.effort * rows), 4 * self.k)
+
+    @property
+    def seeding_rows(self) -> int:
+        """How many rows to draw starts from, which takes far fewer than placing centres well."""
+        return max(int(self.effort * max(_LEAST_ROWS, _ROWS_A_CLUSTER * self.k / 8)), 4 * self.k)
 
     @property
     def candidates(self) -> int:

@@ -11,14 +11,16 @@ from gpuclust.backends.steps.centers import cluster_costs
 from gpuclust.backends.steps.seeding import draw_rows, seed_plus_plus
 
 
-def search_sample(data: Source, k: int, streams: RandomStreams, effort: float = 1.0) -> Source:
+def search_sample(
+    data: Source, k: int, streams: RandomStreams, effort: float = 1.0, to_refine: bool = True
+) -> Source:
     """Return, in this process, small data as it is and large data as a sample that keeps its rare clusters.
 
     Half the draws go by squared distance to rough centres, which finds small far groups that a uniform
     sample misses. The other half are shared equally among the rough clusters. Weights undo both biases.
     """
-    size = Budget(data.n_rows, data.n_features, k, effort).sample_rows
-    size = min(size, max(data.most_gathered // 2, 2 * k))
+    budget = Budget(data.n_rows, data.n_features, k, effort)
+    size = min(budget.sample_rows if to_refine else budget.seeding_rows, max(data.most_gathered // 2, 2 * k))
     if data.n_rows <= 2 * size:
         return data.gathered(always=True)
     rng = streams.rng("sample")

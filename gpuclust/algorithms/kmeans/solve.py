@@ -98,8 +98,7 @@ def solve_kmeans(
 
     tick.phase("sampling", 1)
     if not plan.refine:
-        # Drawing centres needs far fewer rows than placing them well.
-        sample = search_sample(data, k, streams, plan.effort / 4) if plan.draws_by_cost else data
+        sample = search_sample(data, k, streams, plan.effort, to_refine=False) if plan.draws_by_cost else data
         tick.phase("iterating", (plan.n_init or 1) * plan.max_iter)
         return _best_start(data, sample, k, plan, stopping(plan.max_iter), streams, tick)
 

@@ -59,6 +59,35 @@ def _shares(
     return nearest, summed
 
 
+@inlined
+def _pull_features(
+    tiles: np.ndarray,
+    pitch: int,
+    pulls: np.ndarray,
+    stride: int,
+    count: int,
+    centers: np.ndarray,
+    center: int,
+    f: int,
+    many: int,
+    sums: np.ndarray,
+) -> None:
+    """Add one centre's pulled differences in `many` features from `f` on, 2 or 4, to its `sums`."""
+    d, width = centers.shape[1], lanes(tiles)
+    g, h, i = min(f + 1, d - 1), min(f + 2, d - 1), min(f + 3, d - 1)
+    a = b = c = e = splat(tiles, 0)
+    for first in range(0, count, width):
+        pull, at = load(pulls, center * stride + first), first * pitch
+        a = fma(pull, item(centers, center * d + f) - load(tiles, at + f * width), a)
+        b = fma(pull, item(centers, center * d + g) - load(tiles, at + g * width), b)
+        if many == 4:
+            c = fma(pull, item(centers, center * d + h) - load(tiles, at + h * width), c)
+            e = fma(pull, item(centers, center * d + i) - load(tiles, at + i * width), e)
+    for offset, pulled in enumerate((total(a), total(b), total(c), total(e))):
+        if f + offset < d:
+            sums[center, f + offset] -= pulled
+
+
 @kernel
 def add_pulls(
     rows: np.ndarray,
@@ -91,26 +120,11 @@ def add_pulls(
             objective = fma(widen(nearest), widen(summed * factor), objective)
             for center in range(k):
                 store(pulls, center * stride + first, load(pulls, center * stride + first) * factor)
-        for f in range(0, d, 2):
-            g = min(f + 1, d - 1)
-            for a in range(0, k, 2):
-                b = min(a + 1, k - 1)
-                af = ag = bf = bg = splat(rows, 0)
-                for first in range(0, count, width):
-                    pull_a, pull_b = load(pulls, a * stride + first), load(pulls, b * stride + first)
-                    x, y = load(tiles, first * pitch + f * width), load(tiles, first * pitch + g * width)
-                    af, ag = (
-                        fma(pull_a, x - item(centers, a * d + f), af),
-                        fma(pull_a, y - item(centers, a * d + g), ag),
-                    )
-                    bf, bg = (
-                        fma(pull_b, x - item(centers, b * d + f), bf),
-                        fma(pull_b, y - item(centers, b * d + g), bg),
-                    )
-                sums[a, f] += total(af)
-                sums[a, g] += total(ag) if g > f else 0
-                sums[b, f] += total(bf) if b > a else 0
-                sums[b, g] += total(bg) if b > a and g > f else 0
+        for f in range(0, d if d > 2 else 0, 4):
+            for center in range(k):
+                _pull_features(tiles, pitch, pulls, stride, count, centers, center, f, 4, sums)
+        for center in range(k if d <= 2 else 0):
+            _pull_features(tiles, pitch, pulls, stride, count, centers, center, 0, 2, sums)
         for center in range(k):
             pull = splat(rows, 0)
             for first in range(0, count, width):

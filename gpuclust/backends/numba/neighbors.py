@@ -15,6 +15,7 @@ from gpuclust.host.threads import for_each, split_rows
 
 TASK_WORK = 4e9
 """Multiply-adds in one compiled call, which Ctrl-C has to wait for."""
+_FEW_BLOCKS = 2
 
 
 @steps.tree_features.on("numba")
@@ -26,13 +27,11 @@ def tree_features(n_rows: int) -> float:
 def search_blocks(rows: np.ndarray, queries: Any, kind: Distance, distances: Any, indices: Any) -> None:
     """Rows are put in the order of a k-d tree, so that consecutive blocks have small bounding boxes."""
     (n_queries, count), d = distances.shape, rows.shape[1]
-    if n_queries >= steps.FEW_QUERIES:
-        rows, names, boxes = _in_blocks(rows)
-    else:
-        everywhere = np.array([[-np.inf], [np.inf]], rows.dtype).repeat(d, axis=1)
-        boxes = np.tile(everywhere, (-(-len(rows) // BLOCK_ROWS), 1, 1))
-        names = np.arange(len(rows), dtype=np.int32)
-    asking, query_names, query_boxes = (rows, names, boxes) if queries is None else _in_blocks(queries)
+    # Ordering one side costs each of its rows about as much as meeting a few blocks of the other.
+    ordered = queries is None or min(n_queries, len(rows)) > _FEW_BLOCKS * BLOCK_ROWS
+    arrange = _in_blocks if ordered else _as_they_are
+    rows, names, boxes = arrange(rows)
+    asking, query_names, query_boxes = (rows, names, boxes) if queries is None else arrange(queries)
     tiles = tiled(asking)
     values = np.full(n_queries * count, np.inf, rows.dtype)
     numbers = np.full(n_queries * count, np.iinfo(np.int32).max, np.int32)
@@ -53,7 +52,7 @@ def search_blocks(rows: np.ndarray, queries: Any, kind: Distance, distances: Any
             meetings = [(group, groups[i ^ turn]) for i, group in enumerate(groups) if i < i ^ turn]
             for_each(lambda meeting: compare(meeting[0][:, None], meeting[1]), meetings)
     else:
-        middles = np.nan_to_num(boxes).mean(axis=1) if n_queries >= steps.FEW_QUERIES else None
+        middles = boxes.mean(axis=1) if ordered else None
 
         def visit(task: tuple[int, int]) -> None:
             block, start = task
@@ -80,6 +79,13 @@ def _pairs_within(group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     first, second = np.triu_indices(len(group))
     order = np.argsort(second - first, kind="stable")
     return group[first[order]], group[second[order]]
+
+
+def _as_they_are(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return what `_in_blocks` does, with boxes that rule nothing out."""
+    boxes = np.empty((-(-len(rows) // BLOCK_ROWS), 2, rows.shape[1]), rows.dtype)
+    boxes[:, 0], boxes[:, 1] = -np.inf, np.inf
+    return rows, np.arange(len(rows), dtype=np.int32), boxes
 
 
 def _in_blocks(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ from gpuclust.host.threads import fold, for_each, split_rows
 
 MAX_GRAPH_ROWS = 2**31 - 1
 """Neighbours are numbered in 32 bits."""
-FEW_QUERIES = 128
+_FEW_QUERIES = 128
 """For fewer queries than this, sorting the rows in space costs more than it saves."""
 _BLOCK_PAIRS = 1 << 19
 _STREAMED_QUERIES = 8192
@@ -51,7 +51,7 @@ def find_neighbors(
     require_room_for_neighbors(n_queries, count)
     distances = host_result(n_queries, output._replace(dtype=data.space.dtype))
     indices = host_result(n_queries, output)
-    by_tree = n_queries >= FEW_QUERIES and data.n_features <= tree_features[data.backend](data.n_rows)
+    by_tree = n_queries >= _FEW_QUERIES and data.n_features <= tree_features[data.backend](data.n_rows)
     parts = data.ranges(1, max(_STREAMED_VALUES // data.n_features, 4 * count))
     if queries and not by_tree and n_queries <= _STREAMED_QUERIES and len(parts) > 1:
         distances[:], indices[:] = _search_streaming(data, parts, queries.whole(), count)
