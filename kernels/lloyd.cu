@@ -5,21 +5,18 @@
 
 template <typename T>
 struct Closest {
-    T best = infinity<T>(), second = infinity<T>();
+    T best = infinity<T>();
     int label = 0;
 
-    // Centres come in ascending order, so the lowest wins a tie. `second` costs nothing where it is unread.
+    // Centres come in ascending order, so the lowest wins a tie.
     __device__ __forceinline__ void see(int center, T square) {
-        second = fmin(second, fmax(best, square));
         label = square < best ? center : label;
         best = fmin(best, square);
     }
 
-    template <bool SECOND>
     __device__ __forceinline__ void merge_lane(int step) {
         const T their_best = __shfl_xor_sync(ALL_LANES, best, step);
         const int their_label = __shfl_xor_sync(ALL_LANES, label, step);
-        if (SECOND) second = fmin(fmin(second, __shfl_xor_sync(ALL_LANES, second, step)), fmax(best, their_best));
         if (their_best < best || (their_best == best && their_label < label)) label = their_label;
         best = fmin(best, their_best);
     }
@@ -30,7 +27,7 @@ template <typename T, int SHAPE, bool TILED = SHAPE <= NARROW_TILE>
 struct Assigner : PointRows<T, SHAPE> {
     typedef PointRows<T, SHAPE> Base;
 
-    template <bool SECOND, typename Found>
+    template <typename Found>
     __device__ __forceinline__ void run(typename Base::Staging& staging, bool staged, const T* rows, int count, i64 d,
                                         const T* centers, int k, Found found) {
         Closest<T> closest[Base::P];
@@ -47,7 +44,7 @@ struct Assigner<T, SHAPE, true> : TileOf<T, SHAPE> {
     typedef TileOf<T, SHAPE> Base;
     static constexpr int LANES = Base::COLUMNS / Base::C, R = Base::ROWS * LANES / TILE_THREADS;
 
-    template <bool SECOND, typename Found>
+    template <typename Found>
     __device__ __forceinline__ void run(typename Base::Staging& staging, bool, const T* rows, int count, i64 d,
                                         const T* centers, int k, Found found) {
         Closest<T> closest[R];
@@ -64,7 +61,7 @@ struct Assigner<T, SHAPE, true> : TileOf<T, SHAPE> {
 #pragma unroll
         for (int i = 0; i < R; ++i) {
 #pragma unroll
-            for (int step = LANES / 2; step > 0; step /= 2) closest[i].template merge_lane<SECOND>(step);
+            for (int step = LANES / 2; step > 0; step /= 2) closest[i].merge_lane(step);
             if (threadIdx.x % LANES == 0 && Base::row(i) < count) found(Base::row(i), closest[i]);
         }
     }
@@ -139,9 +136,9 @@ lloyd_step(const T* __restrict__ rows, const double* __restrict__ weights, i64 n
     for (i64 first = range.begin; first < range.end; first += Shape::ROWS) {
         const int count = range.rows_from(first, Shape::ROWS);
         Shape shape;
-        shape.template run<false>(staging, first > range.begin, rows + first * d, count, d,
-                                  batch + i64(blockIdx.y) * k * d, k,
-                                  [&](int row, const Closest<T>& closest) { labels[row] = closest.label; });
+        shape.run(staging, first > range.begin, rows + first * d, count, d,
+                  batch + i64(blockIdx.y) * k * d, k,
+                  [&](int row, const Closest<T>& closest) { labels[row] = closest.label; });
         __syncthreads();
         table.add(rows + first * d, weights ? weights + first : nullptr, labels, count);
         __syncthreads();
@@ -149,8 +146,7 @@ lloyd_step(const T* __restrict__ rows, const double* __restrict__ weights, i64 n
     table.write(own_partial(partials, first_range, n_ranges, i64(k) * (d + 1)));
 }
 
-// A block a tile of rows. Writes (starts, n) labels and, if wanted, (starts, n, 2) costs: the squared distance
-// to the nearest centre, and how much farther the second is.
+// A block a tile of rows. Writes (starts, n) labels and, if wanted, their squared distances.
 template <typename T, int SHAPE>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
 assign_rows(const T* __restrict__ rows, i64 n, i64 d, const i64* status, i64 k, const T* __restrict__ batch,
@@ -161,13 +157,11 @@ assign_rows(const T* __restrict__ rows, i64 n, i64 d, const i64* status, i64 k, 
     const Range range(n, Shape::ROWS);
     const i64 offset = blockIdx.y * n + range.begin;
     Shape shape;
-    shape.template run<true>(staging, false, rows + range.begin * d, int(range.end - range.begin), d,
-                             batch + i64(blockIdx.y) * k * d, k, [&](int row, const Closest<T>& closest) {
-                                 labels[offset + row] = closest.label;
-                                 if (!costs) return;
-                                 const T gap = k > 1 ? closest.second - closest.best : T(0);
-                                 reinterpret_cast<Point<T, 2>*>(costs)[offset + row] = {{closest.best, gap}};
-                             });
+    shape.run(staging, false, rows + range.begin * d, int(range.end - range.begin), d,
+              batch + i64(blockIdx.y) * k * d, k, [&](int row, const Closest<T>& closest) {
+                  labels[offset + row] = closest.label;
+                  if (costs) costs[offset + row] = closest.best;
+              });
 }
 
 // Sums stored values by stored labels, where the table fits. `start_stride` values separate two starts' rows.

@@ -120,7 +120,7 @@ template <typename T>
 __global__ void __launch_bounds__(TILE_THREADS)
 greatest_costs(const T* __restrict__ costs, const double* __restrict__ weights, i64 n, T* __restrict__ out) {
     const i64 row = global_thread();
-    const T cost = block_reduce(row < n && (!weights || weights[row] > 0) ? costs[2 * row] : T(-1), Greatest());
+    const T cost = block_reduce(row < n && (!weights || weights[row] > 0) ? costs[row] : T(-1), Greatest());
     if (threadIdx.x == 0) out[blockIdx.x] = cost;
 }
 
@@ -140,7 +140,7 @@ draw_rows(const T* __restrict__ costs, const double* __restrict__ weights, i64 n
     const i64 row = global_thread();
     if (row >= n) return;
     const double weight = weights ? weights[row] : 1.0;
-    const double chance = weight * (slope * costs[2 * row] + floors[labels[row]]);
+    const double chance = weight * (slope * costs[row] + floors[labels[row]]);
     if (!(row_uniform(seed, first_row + row) < chance)) return;
     const u64 place = atomicAdd(count, 1ull);
     drawn[2 * place] = double(first_row + row);

@@ -8,7 +8,7 @@ from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.backends.dense import read_only
 from gpuclust.backends.numba.integer_screen import MOST_FEATURES, RoundedRows
 from gpuclust.backends.numba.labelling import Labeller, search
-from gpuclust.backends.steps.centers import assign, center_sums, farthest_rows, label_rows, swap_costs
+from gpuclust.backends.steps.centers import assign, center_sums, cluster_costs, farthest_rows, label_rows
 from gpuclust.backends.steps.fuzzy import fuzzy_memberships, fuzzy_sums
 from gpuclust.backends.steps.runs import Stopping, start_lloyd
 from gpuclust.backends.steps.seeding import draw_rows, seed_plus_plus
@@ -48,12 +48,7 @@ def test_assignment_and_sums(case):
     sums = data.run(center_sums, batch)
     assert_close(sums.weight[1], np.bincount(labels, w, k))
     assert_close(sums.total[0, ::-1], (np.eye(k)[labels].T * w) @ X, 1e-12, 1e-10)
-    if k > 1:
-        assert_close(
-            data.run(swap_costs, batch).removal[1],
-            np.bincount(labels, w * (ordered[:, 1] - ordered[:, 0]), k),
-            50 * rtol,
-        )
+    assert_close(data.run(cluster_costs, batch).cost[0, ::-1], costs.cost, rtol)
     assert np.array_equal(data.run(farthest_rows, centers, 3).index, np.argsort(-ordered[:, 0] * (w > 0))[:3])
 
 
@@ -147,7 +142,7 @@ def test_the_integer_screen_changes_no_label(shape, d, dtype):
     rows, labels = read_only(X), np.empty(len(X), np.int32)
     close = RoundedRows.blank(len(X), X.mean(axis=0)).fill(rows).screen(centers, labels)
     trusted = np.delete(np.arange(len(X)), close)
-    expected = search(rows, centers, 0)[0]
+    expected = search(rows, centers)[0]
     assert np.array_equal(labels[trusted], expected[trusted])
     assert shape != "uniform" or len(close) < len(X) / 5
     data = open_data(X, backend="numba")

@@ -88,14 +88,6 @@ class ClusterCosts(Additive):
 
 
 @dataclass
-class SwapCosts(ClusterCosts):
-    """The same, with what each centre is worth."""
-
-    removal: np.ndarray
-    """Σ w (squared distance to the second nearest centre − to the nearest). Needs k ≥ 2."""
-
-
-@dataclass
 class FarRows:
     """The rows farthest from their centres: farthest first, the lowest row number on a tie."""
 

@@ -6,7 +6,7 @@ import pytest
 from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.backends.cuda import shapes
 from gpuclust.backends.space import Distance
-from gpuclust.backends.steps.centers import assign, center_sums, farthest_rows, label_rows, swap_costs
+from gpuclust.backends.steps.centers import assign, center_sums, cluster_costs, farthest_rows, label_rows
 from gpuclust.backends.steps.distances import all_distances
 from gpuclust.backends.steps.fuzzy import fuzzy_memberships, fuzzy_sums
 from gpuclust.backends.steps.runs import Status, Stopping, move_centers, start_fuzzy
@@ -56,7 +56,7 @@ def test_hard_steps_on_a_grid_full_of_ties(cuda, n, d, k, dtype):
     batch = X[rng.integers(n, size=(2, k))]
     calls = [
         lambda data: data.run(center_sums, batch),
-        lambda data: data.run(swap_costs, batch),
+        lambda data: data.run(cluster_costs, batch),
         lambda data: data.run(assign, batch[1])[1],
         lambda data: data.run(farthest_rows, batch[0], 7),
     ]

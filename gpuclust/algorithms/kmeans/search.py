@@ -3,8 +3,6 @@
 A swap that keeps the number of centres is Fritzke's "breathing". Here its gains and costs are measured.
 """
 
-import math
-
 import numpy as np
 
 from gpuclust._progress import Tick, silent
@@ -32,13 +30,15 @@ def _best(gains: np.ndarray, count: int) -> np.ndarray:
 
 def resized(data: Source, clusters: Clusters, budget: Budget, tick: Tick = silent) -> Clusters:
     """Return `budget.k` clusters, or fewer if the distinct rows are. They at most double at a time."""
-    k, steps = budget.k, math.ceil(_STEPS_AFTER_SPLITS * min(budget.effort, 1))
+    k = budget.k
     while (count := len(clusters.centers)) < k:
         splits = Splits.of(data, clusters)
         # Splitting a round cluster would waste a centre while others still hold several groups.
         chosen = _best(splits.gain * (splits.gain * _CLEAR_RATIO**2 > splits.gain.mean()), k - count)
         if not len(chosen):
             break
+        # Centres that will be split again need only be roughly in place.
+        steps = _STEPS_AFTER_SPLITS if 2 * count >= k and budget.effort > 0.5 else 1
         clusters = settled(data, split(data, clusters, splits, chosen), budget.candidates, steps)
         tick(len(chosen))
     if len(clusters.centers) > k:

@@ -10,7 +10,7 @@ from gpuclust.backends.cuda.passes import MOST_STARTS, CostPass, FuzzyPass, Lloy
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
 from gpuclust.backends.cuda.shapes import THREADS, Ranges, Shape
 from gpuclust.backends.cuda.source import Block, DeviceSource
-from gpuclust.backends.records import CenterSums, ClusterCosts, FarRows, FuzzySums, SwapCosts
+from gpuclust.backends.records import CenterSums, ClusterCosts, FarRows, FuzzySums
 from gpuclust.backends.source import PerRow
 from gpuclust.backends.steps import centers as steps
 from gpuclust.backends.steps import fuzzy, runs
@@ -47,10 +47,9 @@ def center_sums(data: DeviceSource, batch: np.ndarray) -> CenterSums:
 
 
 @steps.cluster_costs.on("cuda")
-@steps.swap_costs.on("cuda")
-def swap_costs(data: DeviceSource, batch: np.ndarray) -> SwapCosts:
-    sums = _totals(data, batch, CostPass).reshape(*batch.shape[:2], 3)
-    return SwapCosts(sums[..., 2], sums[..., 0], sums[..., 1])
+def cluster_costs(data: DeviceSource, batch: np.ndarray) -> ClusterCosts:
+    sums = _totals(data, batch, CostPass).reshape(*batch.shape[:2], 2)
+    return ClusterCosts(sums[..., 1], sums[..., 0])
 
 
 @fuzzy.fuzzy_sums.on("cuda")
@@ -80,8 +79,8 @@ def assigned_blocks(
 ) -> Iterator[tuple[Block, DeviceArray, DeviceArray]]:
     """Yield each block with its labels and costs, leaving room for 16 more bytes a row."""
     batch = runtime.upload(centers[None], data.space.dtype)
-    for block in data.blocks(1, 2 * (4 + 2 * batch.itemsize) + 16, work_per_row(data, len(centers))):
-        labels, costs = runtime.empty(block.size, np.int32), runtime.empty((block.size, 2), batch.dtype)
+    for block in data.blocks(1, 2 * (4 + batch.itemsize) + 16, work_per_row(data, len(centers))):
+        labels, costs = runtime.empty(block.size, np.int32), runtime.empty(block.size, batch.dtype)
         assign_block(block, batch, labels, costs)
         yield block, labels, costs
 
@@ -98,7 +97,7 @@ def farthest_rows(data: DeviceSource, centers: np.ndarray, count: int) -> FarRow
         index = (pieces[:, None] * THREADS + np.arange(THREADS)).ravel()
         index = index[index < block.size]
         index = index[data.weights_of(block.start + index) > 0]
-        cost, label = runtime.pick(costs, 2 * index), runtime.pick(labels, index)
+        cost, label = runtime.pick(costs, index), runtime.pick(labels, index)
         return FarRows.top(count, data.first_row + block.start + index, cost.astype(np.float64), label)
 
     return reduce(FarRows.merge, (of_block(*assigned) for assigned in assigned_blocks(data, centers)))

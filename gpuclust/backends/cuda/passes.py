@@ -32,7 +32,7 @@ Terms = Callable[[Block], tuple[DeviceArray, DeviceArray]]
 def assign_block(
     block: Block, batch: DeviceArray, labels: DeviceArray, costs: DeviceArray | None, status: Any = None
 ) -> None:
-    """Write (starts, n) labels and, if wanted, (starts, n, 2) costs as `assign_rows` defines them."""
+    """Write (starts, n) labels and, if wanted, the squared distances to those centres."""
     starts, k, d = batch.shape
     shape = Shape.of(d, k, batch.itemsize)
     grid = (ceil_div(block.size, shape.rows), starts)
@@ -124,25 +124,25 @@ class LloydPass(Pass):
 
 
 class CostPass(Pass):
-    """Per cluster: the cost, the cost of removing it, and Σ w."""
+    """Per cluster: the cost, then Σ w."""
 
     def __init__(self, data: DeviceSource, starts: int, k: int) -> None:
-        super().__init__(data, starts, k, 3 * k)
-        self.scratch_per_row = 4 + 2 * self.dtype.itemsize
+        super().__init__(data, starts, k, 2 * k)
+        self.scratch_per_row = 4 + self.dtype.itemsize
 
     def add(self, block: Block, batch: DeviceArray, status: DeviceArray | None) -> None:
         self.add_with_labels(block, batch, runtime.empty((self.starts, block.size), np.int32))
 
     def add_with_labels(self, block: Block, batch: DeviceArray, labels: DeviceArray) -> None:
         """Do as `add`, and leave the labels in `labels`."""
-        costs = runtime.empty((self.starts, block.size, 2), self.dtype)
+        costs = runtime.empty((self.starts, block.size, 1), self.dtype)
         assign_block(block, batch, labels, costs)
         self._sum_by_label(block, costs, labels, None)
 
     def costs(self) -> ClusterCosts:
         """Return the sums of a pass for one start."""
-        sums = self.totals().reshape(-1, 3)
-        return ClusterCosts(sums[:, 2], sums[:, 0])
+        sums = self.totals().reshape(-1, 2)
+        return ClusterCosts(sums[:, 1], sums[:, 0])
 
 
 class FuzzyPass(Pass):

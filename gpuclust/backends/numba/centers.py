@@ -65,20 +65,15 @@ def _labels(block: Block, centers: np.ndarray) -> np.ndarray:
 def nearest(block: Block, centers: np.ndarray) -> tuple[np.ndarray, ...]:
     # The two ways to a squared distance round differently, so the shape alone must decide which is used.
     if centers.shape[1] < SCREENED_FEATURES:
-        return search(block.rows, centers, 1)[:2]
+        return search(block.rows, centers, measured=True)
     labels = _labels(block, centers)
     return labels, own_squares(block.rows, centers, labels)
 
 
-@steps.two_nearest.on("numba")
-def two_nearest(block: Block, centers: np.ndarray) -> tuple[np.ndarray, ...]:
-    return search(block.rows, centers, min(2, len(centers)))
-
-
 @steps.tally.on("numba")
-def tally(block: Block, k: int, labels: np.ndarray, squares: np.ndarray, seconds: Any = None) -> np.ndarray:
-    sums = np.zeros((k, 3))
-    loops.tally(labels, squares, squares[:0] if seconds is None else seconds, loop_weights(block), sums)
+def tally(block: Block, k: int, labels: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    sums = np.zeros((k, 2))
+    loops.tally(labels, squares, loop_weights(block), sums)
     return sums.T
 
 

@@ -15,15 +15,16 @@ SCREENED_FEATURES = 12
 
 
 def search(
-    block: np.ndarray, centers: np.ndarray, depth: int, labels: np.ndarray | None = None
-) -> tuple[np.ndarray, ...]:
-    """Return labels, and the least and second least squared distances. Those beyond `depth` are empty."""
-    n, dtype = len(block), block.dtype
-    labels = np.empty(n, np.int32) if labels is None else labels
-    squares, seconds = np.empty(n * (depth > 0), dtype), np.empty(n * (depth > 1), dtype)
-    tile = scratch(lane_count(dtype) * block.shape[1], dtype)
-    nearest.nearest_centers(block, read_only(centers), labels, squares, seconds, tile)
-    return labels, squares, seconds
+    rows: np.ndarray, centers: np.ndarray, labels: np.ndarray | None = None, measured: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labels and, if `measured`, the squared distances to those centres."""
+    labels = np.empty(len(rows), np.int32) if labels is None else labels
+    squares, tile = (
+        np.empty(len(rows) * measured, rows.dtype),
+        scratch(lane_count(rows.dtype) * rows.shape[1], rows.dtype),
+    )
+    nearest.nearest_centers(rows, read_only(centers), labels, squares, tile)
+    return labels, squares
 
 
 def own_squares(block: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -58,13 +59,13 @@ class Labeller:
     def label(self, span: slice, rows: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> None:
         """Write the labels of the rows in a range that starts at a multiple of `WIDTH`."""
         if not self.screens or self.cost(len(centers)) == self._direct_cost(len(centers)):
-            search(rows, centers, 0, labels)
+            search(rows, centers, labels)
             return
         kept = self.rounded
         rounded = kept.part(span) if kept else RoundedRows.blank(len(rows), rough_middle(rows)).fill(rows)
         close = rounded.screen(centers, labels)
         if len(close):
-            labels[close] = search(read_only(rows.take(close, axis=0)), centers, 0)[0]
+            labels[close] = search(read_only(rows.take(close, axis=0)), centers)[0]
         if len(close) > 64 + len(rows) / 3:  # as with tight clusters far apart
             self.screens = False
 

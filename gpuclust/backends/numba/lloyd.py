@@ -104,7 +104,7 @@ class LloydRun(HostRun):
             labels[:] = clusters.new_labels(block, centers)
             return tally(block, len(centers), labels, own_squares(block.rows, centers, labels))
 
-        return clusters.labels, ClusterCosts(*fold(relabel, clusters.ranges, iadd)[:2])
+        return clusters.labels, ClusterCosts(*fold(relabel, clusters.ranges, iadd))
 
     def release(self) -> None:
         self.clusters.clear()

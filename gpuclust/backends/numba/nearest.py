@@ -13,7 +13,6 @@ from gpuclust.backends.numba.simd import (
     load,
     load_first,
     lowest_bit,
-    maximum,
     minimum,
     prefetch,
     splat,
@@ -28,45 +27,26 @@ _SCALAR_FEATURES = 6
 """Up to this many features, a row is too short to gain from vectors."""
 
 
-@inlined
-def _two_nearest(tile: np.ndarray, centers: np.ndarray) -> Any:
-    best = second = splat(tile, np.inf)
-    label = splat(tile, -1)
-    for first in range(0, len(centers), 4):
-        four = distances_to_four(tile, 0, centers, first, False)
-        for j in range(4):
-            if first + j < len(centers):
-                square = four[j]
-                second = minimum(second, maximum(square, best))
-                label = where(square < best, first + j, label)
-                best = minimum(square, best)
-    return label, best, second
-
-
 @kernel
 def nearest_centers(
-    rows: np.ndarray,
-    centers: np.ndarray,
-    labels: np.ndarray,
-    squares: np.ndarray,
-    seconds: np.ndarray,
-    tile: np.ndarray,
+    rows: np.ndarray, centers: np.ndarray, labels: np.ndarray, squares: np.ndarray, tile: np.ndarray
 ) -> None:
-    """Write labels and, into those of the arrays that are not empty, the two least squared distances.
+    """Write labels and, unless `squares` is empty, the least squared distances.
 
     A row at no finite distance from any centre gets the label -1.
     """
     for first in range(0, len(rows), lanes(rows)):
-        count = len(rows) - first
         fill_tile(rows, first, tile, 0)
-        if len(seconds):
-            label, best, second = _two_nearest(tile, centers)
-            store_first(seconds, first, second, count)
-        else:
-            label, best, second = _two_nearest(tile, centers)
-        store_first(labels, first, label, count)
+        best, label = splat(tile, np.inf), splat(tile, -1)
+        for center in range(0, len(centers), 4):
+            # Past the end the last centre is repeated, which is no nearer.
+            four = distances_to_four(tile, 0, centers, center, False)
+            for j in range(4):
+                label = where(four[j] < best, center + j, label)
+                best = minimum(four[j], best)
+        store_first(labels, first, label, len(rows) - first)
         if len(squares):
-            store_first(squares, first, best, count)
+            store_first(squares, first, best, len(rows) - first)
 
 
 @inlined
@@ -106,17 +86,13 @@ def sum_scatter(rows: np.ndarray, labels: np.ndarray, centers: np.ndarray, sums:
 
 
 @kernel
-def tally(
-    labels: np.ndarray, squares: np.ndarray, seconds: np.ndarray, weights: np.ndarray, sums: np.ndarray
-) -> None:
-    """Add each cluster's weight, cost and, given `seconds`, cost of removal to the (k, 3) `sums`."""
+def tally(labels: np.ndarray, squares: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+    """Add each cluster's weight and cost to the (k, 2) `sums`."""
     for row in range(len(labels)):
         label, square = np.uint32(labels[row]), np.float64(squares[row])
         weight = weights[row] if len(weights) else 1.0
         sums[label, 0] += weight
         sums[label, 1] += weight * square
-        if len(seconds):
-            sums[label, 2] += weight * (seconds[row] - square)
 
 
 @inlined

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.dense import Block, DenseSource
-from gpuclust.backends.records import CenterSums, ClusterCosts, FarRows, SwapCosts
+from gpuclust.backends.records import CenterSums, ClusterCosts, FarRows
 from gpuclust.backends.source import PerRow, Source
 from gpuclust.backends.step import Composite, Step, Versioned, reduction, row_map, starts_iteration
 from gpuclust.backends.steps.screened_rows import screened
@@ -42,26 +42,10 @@ def nearest(block: Block, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @Versioned
-def two_nearest(block: Block, centers: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return `nearest`, and the squared distances to the second nearest centres."""
-    rows, (labels, squares) = screened(block), nearest.definition(block, centers)
-    seconds = rows.nearest(centers[None], without=labels)[0] if len(centers) > 1 else labels
-    return labels, squares, paired_squares(rows.rows, centers.take(seconds, axis=0))
-
-
-@Versioned
-def tally(block: Block, k: int, labels: np.ndarray, squares: np.ndarray, seconds: Any = None) -> np.ndarray:
-    """Return the fields of `SwapCosts` as a (3, k) array. Without `seconds`, the last is zero."""
-    sums, weights = np.zeros((3, k)), block.weights
-    sums[0] = np.bincount(labels, weights, k)
-    for field, term in enumerate([squares] if seconds is None else [squares, seconds - squares], 1):
-        sums[field] = np.bincount(labels, term if weights is None else term * weights, k)
-    return sums
-
-
-def _tallies(block: Block, batch: np.ndarray, find: Versioned) -> np.ndarray:
-    each = [tally[block.backend](block, len(c), *find[block.backend](block, c)) for c in batch]
-    return np.array(each).swapaxes(0, 1)
+def tally(block: Block, k: int, labels: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """Return the fields of `ClusterCosts` as a (2, k) array."""
+    costs = squares if block.weights is None else squares * block.weights
+    return np.array([np.bincount(labels, block.weights, k), np.bincount(labels, costs, k)])
 
 
 @starts_iteration
@@ -75,13 +59,8 @@ def center_sums(block: Block, batch: np.ndarray) -> CenterSums:
 @reduction(by_centers)
 def cluster_costs(block: Block, batch: np.ndarray) -> ClusterCosts:
     """Assign the rows, and sum their squared distances by cluster."""
-    return ClusterCosts(*_tallies(block, batch, nearest)[:2])
-
-
-@reduction(by_centers)
-def swap_costs(block: Block, batch: np.ndarray) -> SwapCosts:
-    """Assign the rows, and sum their squared distances to the two nearest centres by cluster."""
-    return SwapCosts(*_tallies(block, batch, two_nearest))
+    each = [tally[block.backend](block, len(c), *nearest[block.backend](block, c)) for c in batch]
+    return ClusterCosts(*np.array(each).swapaxes(0, 1))
 
 
 @reduction(by_centers)
@@ -103,7 +82,7 @@ def label_rows(block: Block, out: np.ndarray, centers: np.ndarray) -> None:
 @reduction(lambda data, _, centers: by_centers(data, centers), per_row=1)
 def _label_and_tally(block: Block, labels: np.ndarray, centers: np.ndarray) -> ClusterCosts:
     labels[:], squares = nearest[block.backend](block, centers)
-    return ClusterCosts(*tally[block.backend](block, len(centers), labels, squares)[:2])
+    return ClusterCosts(*tally[block.backend](block, len(centers), labels, squares))
 
 
 @Step

@@ -33,12 +33,10 @@ class ScreenedRows:
                 self._weighted *= self.weights[:, None]
         return self._weighted
 
-    def nearest(self, batch: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
-        """Return (starts, n) numbers of the nearest centres, leaving out each row's entry in `without`."""
+    def nearest(self, batch: np.ndarray) -> np.ndarray:
+        """Return (starts, n) numbers of the nearest centres."""
         (starts, k, d), (screen, queries, slack) = batch.shape, self._lift()
         estimates = product(screen.candidates(batch.reshape(-1, d)), queries).reshape(starts, k, -1)
-        if without is not None:
-            estimates[:, without, np.arange(len(without))] = np.inf
         contenders = (estimates <= screen.cutoff(estimates.min(axis=1), slack)[:, None]).view(np.uint8)
         # Where a row has one contender, this sum is its number. It is much faster than argmin across rows.
         numbers = np.arange(k, dtype=np.min_scalar_type(k))
