@@ -18,8 +18,6 @@ from scipy.spatial.distance import cdist
 
 from gpuclust import FLAME, FuzzyCMeans, KMeans, metrics
 
-np.float64 = np.float64  # kdbcv still uses this name
-
 LLOYD_STEPS = 20
 FUZZY_STEPS = 20
 WORSE = "higher "
@@ -198,7 +196,7 @@ def fuzzy(X, labels, k, m=2.0):
         close(model.cluster_centers_, peers["scikit-fuzzy"][0], 0, 1e-3 * rows.std())
 
     model = FuzzyCMeans(k, m=m, init=start, tol=0, max_iter=FUZZY_STEPS)
-    return Case(lambda: model.fit(X), peers, check, 10 if m != 2 or d > 16 else 50 if d <= 4 else 20)
+    return Case(lambda: model.fit(X), peers, check, 50 if m == 2 and d <= 4 else 10)
 
 
 def fuzzy_other_m(X, labels, k):
@@ -284,7 +282,7 @@ CASES = {
     "fuzzy": fuzzy,
     "fuzzy-m": fuzzy_other_m,
     "predict_proba": predict_proba,
-    "silhouette": index_case("silhouette_score", lambda d: 80 if d <= 4 else 6),
+    "silhouette": index_case("silhouette_score", lambda d: 80 if d <= 4 else 6 if d < 64 else 2),
     "davies_bouldin": index_case("davies_bouldin_score", lambda d: 3),
     "calinski_harabasz": index_case("calinski_harabasz_score", lambda d: 3),
     "dbcv": dbcv,

@@ -136,13 +136,12 @@ def main():
     options = parser.parse_args()
     describe_machine("superkmeans", "evoc")
     load = {"fashion": lambda: fashion(options.fashion)[0], "patches": patches, "tokens": tokens}
+    cases = options.cases or [*CASES, "flame"]
     print_header("Data", "Fit", "Time", "Speed-up on the full run", "SSE against it", "Target")
-    for case in options.cases or [*CASES, "flame"]:
-        if case == "flame":
-            compare_flame(options.fashion)
-        else:
-            name, k = CASES[case]
-            compare_kmeans(name, load[name](), k, options.efforts)
+    for name, k in [CASES[case] for case in cases if case != "flame"]:
+        compare_kmeans(name, load[name](), k, options.efforts)
+    if "flame" in cases:
+        compare_flame(options.fashion)
 
 
 if __name__ == "__main__":

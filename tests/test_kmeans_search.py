@@ -145,6 +145,17 @@ def test_many_clusters_of_few_distinct_rows(backend, local):
     assert model.inertia_ == 0
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_weights_may_span_more_than_float32_holds(backend, local):
+    rows = blobs(3000, 4, 70, seed=3)[0].astype(np.float32)
+    fading = np.exp(-200 * cdist(rows, rows[:1]).ravel() / np.ptp(rows)) * (np.arange(3000) % 7 > 0)
+    fitted = KMeans(70, init=rows[:70], refine=True, backend=backend).fit(rows, sample_weight=fading)
+    assert np.array_equal(fitted.labels_, fitted.predict(rows))
+    plain = KMeans(70, random_state=0, backend=backend).fit(rows)
+    heavy = KMeans(70, random_state=0, backend=backend).fit(rows, sample_weight=np.r_[1e50, np.ones(2999)])
+    assert -heavy.score(rows) < 1.5 * plain.inertia_
+
+
 def test_as_many_clusters_as_rows(local):
     assert KMeans(200, random_state=0).fit(DIGITS[:200]).inertia_ == 0
 

@@ -192,7 +192,12 @@ def dbcv_score(
     Returns
     -------
     float
-        From −1 to 1; higher is better. 0 if fewer than two clusters have more than one row.
+        From −1 to 1; higher is better. 0 if only one cluster has more than one row.
+
+    Raises
+    ------
+    ValueError
+        Like the silhouette, if there are fewer than two clusters beside the noise, or every row is alone.
 
     References
     ----------

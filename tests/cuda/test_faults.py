@@ -159,6 +159,14 @@ def test_the_current_device_and_stream_are_used_and_kept():
         )
 
 
+def test_a_sample_stays_on_the_device_of_the_input():
+    with emulation() as machine:
+        with stand_in.cuda.Device(1):
+            rows = to_device(X)
+        KMeans(3, max_samples=100).fit(rows)
+        assert {device for _, device, _ in machine.launched} == {1}
+
+
 def test_results_stay_on_the_device_of_the_input():
     with emulation() as machine:
         with stand_in.cuda.Device(1):

@@ -58,10 +58,10 @@ class Budget:
     @property
     def rounds(self) -> int:
         """The most rounds of swaps."""
-        return int(
-            self.effort
-            * min(max(_CHEAP_WORK / self._work(self.candidates or self.k), _ROUNDS[0]), _ROUNDS[1])
-        )
+        # As k grows, a round costs ever less beside the one exact assignment.
+        least = max(_ROUNDS[0], math.ceil(math.sqrt(self.k) / 16))
+        cheap = min(_CHEAP_WORK / self._work(self.candidates or self.k), _ROUNDS[1])
+        return int(self.effort * max(least, cheap))
 
     @property
     def lloyd_steps(self) -> int:

@@ -12,7 +12,7 @@ from gpuclust.backends.cuda.source import Block, DeviceSource
 from gpuclust.backends.records import CenterSums, ClusterCosts
 from gpuclust.backends.source import PerRow
 from gpuclust.backends.steps import regrouping as steps
-from gpuclust.backends.steps.regrouping import CUT_ROUNDS, Cuts, bisector
+from gpuclust.backends.steps.regrouping import CUT_ROUNDS, Cuts, bisector, inverse_masses
 from gpuclust.host.screen import squared_norms
 
 FIND_FARTHEST = Kernel("regrouping.cu", "find_farthest", FLOATS)
@@ -75,7 +75,10 @@ def move_locally(
 ) -> tuple[DeviceArray, CenterSums, float]:
     (k, d), width = centers.shape, candidates.shape[1]
     moved, squares = runtime.empty(data.n_rows, np.int32), runtime.empty((data.n_rows, 1), centers.dtype)
-    choices = {"centers": runtime.upload(centers), "per_mass": runtime.upload(1 / masses, centers.dtype)}
+    choices = {
+        "centers": runtime.upload(centers),
+        "per_mass": runtime.upload(inverse_masses(masses, centers.dtype)),
+    }
     choices |= {"candidates": runtime.upload(candidates), "width": width}
 
     def terms(block: Block) -> tuple[DeviceArray, DeviceArray]:

@@ -95,6 +95,10 @@ class DeviceSource(Source):
             raise too_large(output.what, self.n_rows * output.row_bytes, "the GPU", output.way_out)
 
     @on_own_device
+    def wrap_working_rows(self, rows: Any, weights: np.ndarray | None = None) -> Source:
+        return super().wrap_working_rows(rows, weights)
+
+    @on_own_device
     def take(self, indices: np.ndarray) -> np.ndarray:
         if self.is_working and self.on_host:
             return self.values[indices]

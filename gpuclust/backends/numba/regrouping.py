@@ -30,7 +30,7 @@ from gpuclust.backends.numba.simd import (
 from gpuclust.backends.numba.tiles import distances_to, gather_tile
 from gpuclust.backends.records import CenterSums
 from gpuclust.backends.steps import regrouping as steps
-from gpuclust.backends.steps.regrouping import CUT_ROUNDS, Cuts
+from gpuclust.backends.steps.regrouping import CUT_ROUNDS, Cuts, inverse_masses
 from gpuclust.host.threads import for_each
 
 _TASK_VALUES = 1 << 21
@@ -79,9 +79,13 @@ def _cut(
         for f in range(d):
             center[f], whole[f], far[f] = centers[cluster, f], 0, 0
         mass, far_mass, half_mass, farthest, reach, level = 0.0, 0.0, 0.0, -1, -1.0, 0.0
+        unit = 1e-300  # the cluster's largest weight, since float32 sums would lose very small ones
+        for place in range(start, stop):
+            unit = max(unit, weights[place])
+        per_unit = 1 / unit
         for place in range(start, stop):
             _prefetch_row(rows, at, place + 2)
-            square, weight = _height(rows, at[place], center, normal, True), weights[place]
+            square, weight = _height(rows, at[place], center, normal, True), weights[place] * per_unit
             if square > reach and weight > 0:
                 farthest, reach = at[place], square
             _add_offset(rows, at[place], center, weight, whole)
@@ -94,17 +98,17 @@ def _cut(
                 normal[f] = a - b if turn else rows[farthest, f] - center[f]
                 level, half[f] = level + (a * a - b * b) / 2 if turn else 0.0, 0
             for place in range(start, stop):
-                height = _height(rows, at[place], center, normal, False)
+                height, weight = _height(rows, at[place], center, normal, False), weights[place] * per_unit
                 if height > level:
-                    _add_offset(rows, at[place], center, weights[place], half)
-                    half_mass += weights[place]
+                    _add_offset(rows, at[place], center, weight, half)
+                    half_mass += weight
                     if turn == 0 and 2 * height > reach:
-                        _add_offset(rows, at[place], center, weights[place], far)
-                        far_mass += weights[place]
+                        _add_offset(rows, at[place], center, weight, far)
+                        far_mass += weight
         for side, weight in enumerate((mass, far_mass, half_mass)):
             for f in range(d):
-                out[cluster, side, f] = spare[2 + side, f] if weight else 0
-            out[cluster, side, d] = weight
+                out[cluster, side, f] = spare[2 + side, f] * unit if weight else 0
+            out[cluster, side, d] = weight * unit
 
 
 @kernel
@@ -215,7 +219,7 @@ def move_locally(
 ) -> tuple[np.ndarray, CenterSums, float]:
     (k, d), dtype, width = centers.shape, centers.dtype, candidates.shape[1]
     padded = candidates.take(np.arange(width + -width % lane_count(dtype)), axis=1, mode="clip")
-    per_mass, (order, bounds) = (1 / masses).astype(dtype)[padded], rows_by_label(labels, len(candidates))
+    per_mass, (order, bounds) = inverse_masses(masses, dtype)[padded], rows_by_label(labels, len(candidates))
     moved, sums, costs = np.empty_like(labels), np.zeros((len(candidates), d + 1)), np.zeros(len(candidates))
 
     def move(clusters: slice, places: slice, *rows: np.ndarray) -> None:

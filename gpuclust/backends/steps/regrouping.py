@@ -39,6 +39,11 @@ def bisector(half: np.ndarray, whole: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return ours - theirs, (squared_norms(ours) - squared_norms(theirs)) / 2
 
 
+def inverse_masses(masses: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Return ``1 / masses`` for a kernel. They stay finite, since infinity times a weight of 0 is NaN."""
+    return (1 / np.maximum(masses, np.finfo(dtype).tiny)).astype(dtype)
+
+
 @Step
 def assign_for_search(data: DenseSource, centers: np.ndarray) -> tuple[Any, ClusterCosts]:
     """Return `assign`, with the labels wherever the other steps here read them best."""
