@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -325,8 +326,8 @@ class BestK(Clusterer):
         names = list(dict.fromkeys([*(search.VOTERS if decider == "vote" else ()), *asked]))
         board = Scoreboard(trials.rows, names, asked, int(ks[-1]))
         sweep = self.k_range is not None
-        islands = board.agreement.count_islands() if board.agreement else 0
-        blocks = search.block_search(int(ks[-1]), trials.data.n_rows, decider, board.table, islands)
+        goes_on = partial(board.promises_more, decider=decider)
+        blocks = search.block_search(int(ks[-1]), trials.data.n_rows, decider, board.table, goes_on)
         with progress(self.verbose, "best k", len(ks) if sweep else None, "k") as tick:
             for k in ks.tolist() if sweep else blocks:
                 board.record(trials.fit(k), trials.objective)

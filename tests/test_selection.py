@@ -15,7 +15,7 @@ from gpuclust import BestK, FuzzyCMeans, KMeans, datasets, metrics
 from gpuclust.algorithms.indices.partitions import Need
 from gpuclust.algorithms.selection import rows, search
 from gpuclust.backends.source import Source
-from tests.families import gaussians
+from tests.families import B3, gaussians, separate_centers
 from tests.helpers import assert_close, assert_passes_estimator_checks, blobs
 from tests.index_references import dbcv, fuzzy_indices, hard_indices
 
@@ -107,7 +107,9 @@ def test_the_block_search_finds_any_peak_in_few_steps(peak):
     def table():
         return {"k": np.sort(tried), "silhouette": -np.abs(np.log(np.sort(tried) / peak))}
 
-    for k in search.block_search(700, 20_000, "silhouette", table):
+    for k in search.block_search(
+        700, 20_000, "silhouette", table, lambda s: search.is_improving(s, "silhouette")
+    ):
         tried.append(k)
     assert search.pick(table(), "silhouette") == peak and len(tried) == len(set(tried)) < (
         50 if peak <= 700 else 60
@@ -208,6 +210,21 @@ def test_few_distinct_rows(estimator, distinct):
         found = BestK(estimator, random_state=0).fit(X)
     assert found.best_k_ == len(set(found.labels_)) == distinct and found.has_structure_ == (distinct > 1)
     assert not np.isnan(list(found.scores_.values())).any() and f"k = {distinct}" in str(found)
+
+
+def test_a_single_index_goes_on_only_where_there_are_groups():
+    rng = np.random.default_rng(0)
+    blobs_25 = gaussians(rng, 20, separate_centers(rng, 25, 8, gap=12))
+    assert BestK(index="silhouette", random_state=0).fit(blobs_25).best_k_ == 25
+    with pytest.warns(UserWarning, match="upper limit"):
+        found = BestK(index="calinski_harabasz", random_state=0).fit(rng.normal(size=(800, 1)))
+    assert found.scores_["k"][-1] == 20
+
+
+def test_near_copies_do_not_draw_the_search_past_clear_clusters():
+    rng = np.random.default_rng(0)
+    X = gaussians(rng, 12, gaussians(rng, 60, B3), 0.001)
+    assert BestK(random_state=0).fit(X).best_k_ == 3
 
 
 def test_the_upper_limit_is_warned_of():

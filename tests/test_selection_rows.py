@@ -41,10 +41,17 @@ def test_values_on_no_grid_have_no_cells(levels):
 @pytest.mark.filterwarnings("ignore:From k=")
 @pytest.mark.parametrize(
     "points, k",
-    [([[50], [120], [200]], 3), ([[0, 0], [5, 5], [10, 0]], 3), ([[0], [1], [2], [9], [10], [11]], 2)],
+    [
+        ([[50], [120], [200]], 3),
+        ([[0, 0], [5, 5]], 2),
+        ([[0, 0], [5, 5], [10, 0]], 3),
+        (B3, 3),
+        ([[0], [1], [2], [9], [10], [11]], 2),
+        ([[0, 0], [0, 1], [1, 0], [1, 1], [8, 8], [8, 9], [9, 8], [9, 9]], 2),
+    ],
 )
 def test_repeated_rows_with_empty_cells_between_them_are_clusters(points, k):
-    found = BestK(random_state=0).fit(np.repeat(points, 200, axis=0))
+    found = BestK(random_state=0).fit(np.repeat(points, 40, axis=0))
     assert (found.best_k_, found.has_structure_) == (k, True)
 
 
@@ -92,6 +99,14 @@ def test_whoever_asks_for_more_gets_all_features(monkeypatch, options):
     found = BestK(random_state=0, **options).fit(X)
     assert found.n_features_searched_ == 200
     assert_close(found.scores_["silhouette"][1], silhouette_score(X, found.labels_))
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+def test_units_change_nothing_in_wide_or_rounded_rows(unit):
+    X, y = blobs(60, 300, 3)
+    found = BestK(random_state=0).fit((X.round() * unit).astype(np.float32))
+    assert (found.n_features_searched_, len(found.rounded_columns_)) == (15, 300)
+    assert adjusted_rand_score(y, found.labels_) == 1 and found.has_structure_
 
 
 def test_neighbor_agreement_follows_its_definition(backend):

@@ -15,6 +15,10 @@ GAP_TOLERANCE = 1.005
 """Gaps within this ratio are one step: wider than float32's rounding, too narrow to be met by chance."""
 LATTICE_SHARE = 0.25
 """The share of a column's gaps that must be one step. The others span empty cells, or meet imputed values."""
+FEW_LEVELS = 3
+"""Any two values lie on a grid, and three round numbers often do."""
+MANY_ROWS = 10
+"""A cell that expects this many rows is not empty by chance."""
 
 
 class Cells:
@@ -30,7 +34,9 @@ class Cells:
         ordered = np.sort(np.ascontiguousarray(probe.T))
         first = np.pad(ordered[:, 1:] > ordered[:, :-1], ((0, 0), (1, 0)), constant_values=True)
         self._cells = {}
-        for column in np.flatnonzero(2 * first.sum(axis=1) <= len(probe)):
+        counts = first.sum(axis=1)
+        exact = counts.max() <= FEW_LEVELS and _are_repeated_points(probe)
+        for column in () if exact else np.flatnonzero(2 * counts <= len(probe)):
             levels = ordered[column, first[column]]
             if (widths := cell_widths(levels)) is not None:
                 self._cells[column] = levels, widths
@@ -49,9 +55,20 @@ class Cells:
             width = widths[0] if len(widths) == 1 else np.interp(values, levels, widths)
             noise = rng.random((2, len(rows))) - 0.5
             rows[:, column] = (
-                values + np.minimum(width, 2 * values.std()) * noise[0] + blur * width * noise[1]
+                values
+                + np.minimum(width, 2 * widths[0] * (values / widths[0]).std()) * noise[0]
+                + blur * width * noise[1]
             )
         return rows if self._given is self.data else self.data.space.rows_to_working(rows)
+
+
+def _are_repeated_points(rows: np.ndarray) -> bool:
+    """Return whether every row is common, and yet combinations of the columns' values are plainly missing."""
+    points, copies = np.unique(rows, axis=0, return_counts=True)
+    if copies.min() < MANY_ROWS:
+        return False
+    expected = np.prod([(column == column[:, None]) @ copies / len(rows) for column in points.T], axis=0)
+    return bool(len(rows) * (1 - expected.sum()) >= MANY_ROWS)
 
 
 def cell_widths(levels: np.ndarray) -> np.ndarray | None:

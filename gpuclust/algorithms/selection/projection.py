@@ -31,9 +31,14 @@ class Projection:
         # Unlike the mean, the median stays among the rows when one of them is huge.
         self.origin = np.median(rows[:: 1 + len(rows) // AXES], axis=0)
         with serial_blas():
-            # One power iteration will do: any axes that span most of the leading ones serve as well.
+            # One power iteration will do, as axes near the leading ones serve as well. Unless it is
+            # normalised, it cubes the values, which overflows float32.
             self.axes = randomized_svd(
-                rows - self.origin, count, n_iter=1, flip_sign=False, random_state=int(rng.integers(2**32))
+                rows - self.origin,
+                count,
+                n_iter=1,
+                power_iteration_normalizer="LU",
+                random_state=int(rng.integers(2**32)),
             )[2]
 
     def apply(self, rows: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuclust.algorithms.indices.formulas import INDICES
 from gpuclust.algorithms.indices.partitions import Memberships, Need, Pairs, Partition, hardened
+from gpuclust.algorithms.selection import search
 from gpuclust.algorithms.selection.agreement import NeighborAgreement
 from gpuclust.algorithms.selection.gap import GapStatistic
 from gpuclust.algorithms.selection.rows import SearchRows, Trial, enough_rows
@@ -37,6 +38,7 @@ class Scoreboard:
         if "gap" in names:
             self.gap = GapStatistic(rows.scored.data, enough_rows(most_clusters), rows.streams.child("gap"))
         self.columns = ["objective", *names, *["gap_error"] * ("gap" in names)]
+        self.has_groups = False
         self.records: dict[int, dict[str, float]] = {}
 
     def record(self, trial: Trial, objective: str) -> None:
@@ -64,6 +66,18 @@ class Scoreboard:
         return {"k": np.array(ks)} | {
             name: np.array([self.records[k][name] for k in ks]) for name in self.columns
         }
+
+    def promises_more(self, scores: search.Scores, decider: str) -> bool:
+        """Return whether a k above those in the table `scores` may be better."""
+        k, improving = int(scores["k"][-1]), search.is_improving(scores, decider)
+        if self.agreement is None:
+            # Most single indices improve without end on one cloud, as its clusters shrink to lone rows.
+            self.has_groups = self.has_groups or (improving and self.rows.has_groups(k))
+            return improving and self.has_groups
+        if np.nanmax(scores["silhouette"], initial=0) >= search.CLEAR_SILHOUETTE:
+            return search.is_improving(scores, decider, or_rising=False)
+        # No score improves on a grid of many clusters until k comes near their number.
+        return improving or k <= self.agreement.count_islands()
 
     def _indices(self, trial: Trial, hard: Partition) -> dict[str, float]:
         rows = self.rows

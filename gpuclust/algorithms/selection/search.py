@@ -27,6 +27,8 @@ WIDENING = 1.25
 """Beyond that, each block ends at this multiple of its start."""
 LEAST_ROWS_A_CLUSTER = 5
 """The search goes on no further than this. Beyond it, lone rows make any data look tightly clustered."""
+CLEAR_SILHOUETTE = 0.5
+"""Above it, by Kaufman and Rousseeuw's scale, clusters are real, and what lies within them is detail."""
 GAP_ERRORS = 3
 """The gap's lead over one cluster, in standard errors. The best of many k often leads by one or two."""
 PEAKS = 2
@@ -141,27 +143,27 @@ def pick(scores: Scores, name: str) -> int:
 
 
 def block_search(
-    first: int, n_rows: int, decider: str, table: Callable[[], Scores], islands: int = 0
+    first: int, n_rows: int, decider: str, table: Callable[[], Scores], goes_on: Callable[[Scores], bool]
 ) -> Iterator[int]:
     """Yield the values of k to try on `n_rows` rows. Each must be in the `table` before the next is drawn.
 
-    The first round tries the ends of blocks that widen with k. It stops at no optimum below `first`, and goes
-    on while the scores improve, or the rows are known to form more `islands`. Then the blocks on both sides
-    of each promising k are halved, again and again, until its neighbours are reached.
+    The first round tries the ends of blocks that widen with k. It stops at no optimum below `first`, and past
+    that asks whether it `goes_on`. Then the blocks on both sides of each promising k are halved, again and
+    again, until its neighbours are reached.
     """
     k, last = 0 if decider == "gap" else 1, n_rows // LEAST_ROWS_A_CLUSTER
-    while k < first or (k < last and (k <= islands or _improving(table(), decider))):
+    while k < first or (k < last and goes_on(table())):
         k = k + 1 if k < ALWAYS_TRIED else min(math.ceil(k * WIDENING), first if k < first else last)
         yield k
     while untried := _next_round(table(), decider):
         yield from untried
 
 
-def _improving(scores: Scores, decider: str) -> bool:
-    """Return whether the best k lies in the last two blocks, or the score rose over both."""
+def is_improving(scores: Scores, decider: str, or_rising: bool = True) -> bool:
+    """Return whether the best k lies in the last two blocks, or else the score rose over both."""
     ks, merits = scores["k"], merit(scores, decider)
     recent = np.flatnonzero(ks * WIDENING**2 <= ks[-1] + 1)[-1]
-    return pick(scores, decider) > ks[recent] or bool((np.diff(merits[recent:]) > 0).all())
+    return bool(pick(scores, decider) > ks[recent] or (or_rising and (np.diff(merits[recent:]) > 0).all()))
 
 
 def _next_round(scores: Scores, decider: str) -> list[int]:
