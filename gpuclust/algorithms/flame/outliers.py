@@ -7,7 +7,13 @@ import numpy as np
 from gpuclust.algorithms.flame.basins import MERGING_NEIGHBORS, BasinStats
 from gpuclust.algorithms.flame.counting import Sides, separation
 from gpuclust.algorithms.flame.merging import LEAST_CONTACT, Hierarchy
-from gpuclust.algorithms.flame.neighborhoods import DensityPeaks, Graph, denser_neighbors, mean_distances
+from gpuclust.algorithms.flame.neighborhoods import (
+    DensityPeaks,
+    Graph,
+    denser_neighbors,
+    mean_distances,
+    over_rows,
+)
 
 PUBLISHED_THRESHOLD = -2.0
 _MODE = 0.25
@@ -92,6 +98,18 @@ def _limits(distance: np.ndarray, mode: np.ndarray, power: float, dimension: flo
     # The quartiles of a small mode can lie close together by chance.
     spread = np.maximum(sparse / dense, np.median((sparse / dense)[mode[every]]))
     return least, dense * np.minimum(spread ** (1 + _FENCE), sparser ** (1 / planar))
+
+
+def with_adjacent(graph: Graph, is_outlier: np.ndarray) -> np.ndarray:
+    """Mark the outliers, and the rows that have one among their neighbours."""
+    marked = is_outlier.copy()
+
+    def mark(part: slice) -> None:
+        found = is_outlier.take(graph.neighbors[part, :MERGING_NEIGHBORS])
+        marked[part.start + np.flatnonzero(found) // found.shape[1]] = True
+
+    over_rows(mark, graph.neighbors)
+    return marked
 
 
 def far_knots(

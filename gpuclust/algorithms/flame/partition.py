@@ -10,7 +10,7 @@ from gpuclust.algorithms.flame.counting import Sides, choose_cuts
 from gpuclust.algorithms.flame.links import Links, find_links
 from gpuclust.algorithms.flame.merging import build_hierarchy
 from gpuclust.algorithms.flame.neighborhoods import Geometry, Graph, find_peaks
-from gpuclust.algorithms.flame.outliers import OutlierLimits, far_knots, sparse_rows
+from gpuclust.algorithms.flame.outliers import OutlierLimits, far_knots, sparse_rows, with_adjacent
 
 _BASIN_NEIGHBORS = 4
 """A basin's peak is denser than this many neighbours. Small basins seldom straddle two clusters."""
@@ -55,14 +55,10 @@ class Merger:
                 break
             stats = self._summarize(stats.peaks.count - 1)
         # What is left of background noise lies among outliers, and must not count as a cluster.
-        is_noise = is_outlier.copy()
-        is_noise[np.flatnonzero(is_outlier.take(view.neighbors[:, :MERGING_NEIGHBORS])) // limits.count] = (
-            True
-        )
-        sides = Sides.of(hierarchy, stats.length, copies, ~is_noise)
+        sides = Sides.of(hierarchy, stats.length, copies, ~with_adjacent(view, is_outlier))
         undone = choose_cuts(hierarchy, sides, stats, n_clusters)
         is_outlier |= far_knots(hierarchy, sides, undone, copies, stats.dimension)
-        place = view.distinct[self.graph.rows]
+        place = slice(None) if view is self.graph else view.distinct[self.graph.rows]
         return Partition(
             hierarchy.groups(undone)[place],
             hierarchy.positions()[place],
