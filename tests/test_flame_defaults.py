@@ -92,6 +92,15 @@ def test_background_noise_is_set_aside():
     assert_on_most_seeds(holds)
 
 
+def test_background_noise_in_five_dimensions():
+    def holds(rng):
+        X, y = make_noisy(rng.integers(2000, 3000), n_features=5, random_state=rng)
+        aside = FLAME().fit_predict(X) == -1
+        return aside[y < 0].mean() >= 0.6 and aside[y >= 0].mean() <= 0.01
+
+    assert_on_most_seeds(holds)
+
+
 def test_predict_sets_aside_what_fit_would():
     X, _ = make_noisy(4000, random_state=0)
     new = np.random.default_rng(0).uniform(-20, 120, (40, 2))
