@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from gpuclust.algorithms.indices.partitions import Labelling
-from gpuclust.algorithms.kmeans.far_groups import with_far_groups
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.algorithms.selection.cells import Cells
+from gpuclust.algorithms.selection.far_groups import with_far_groups
 from gpuclust.algorithms.selection.projection import Projection, is_wide, wrap_points
 from gpuclust.algorithms.selection.structure import has_groups
 from gpuclust.backends.source import Source

@@ -1,7 +1,4 @@
-"""Finds small groups of rows that lie far from every centre.
-
-Splitting the cluster that holds such a group cuts its bulk in two and leaves the group where it was.
-"""
+"""Adds to a uniform sample the small, far groups of rows that it missed."""
 
 import numpy as np
 
