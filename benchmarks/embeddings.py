@@ -137,7 +137,8 @@ def main():
     describe_machine("superkmeans", "evoc")
     load = {"fashion": lambda: fashion(options.fashion)[0], "patches": patches, "tokens": tokens}
     cases = options.cases or [*CASES, "flame"]
-    print_header("Data", "Fit", "Time", "Speed-up on the full run", "SSE against it", "Target")
+    if cases != ["flame"]:
+        print_header("Data", "Fit", "Time", "Speed-up on the full run", "SSE against it", "Target")
     for name, k in [CASES[case] for case in cases if case != "flame"]:
         compare_kmeans(name, load[name](), k, options.efforts)
     if "flame" in cases:

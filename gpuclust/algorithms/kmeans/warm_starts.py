@@ -18,6 +18,8 @@ def warm_start(
 ) -> np.ndarray:
     """Return `k` centres, made from the nearest of the `solved` ones by splits or merges, and then swaps."""
     near = solved[min(solved, key=lambda other: (abs(other - k), -other))]
-    budget = Budget(data.n_rows, data.n_features, k, _EFFORT)
+    # After a step that changed few of the centres, swaps would only repeat those of the last one.
+    effort = min(_EFFORT, max(abs(k - len(near)), 1) / k)
+    budget = Budget(data.n_rows, data.n_features, k, effort)
     clusters = refined(data, resized(data, Clusters.around(data, near), budget), budget, rng)
     return np.resize(clusters.centers, (k, data.n_features))
