@@ -230,7 +230,9 @@ def dbcv(X, labels, k):
     vars(np).setdefault("float_", np.float64)  # kdbcv still uses this name
     import kDBCV as kdbcv
 
-    rows = np.asarray(X, float)
+    # hdbscan fails on tiny clusters, and its powers underflow unless distances are near 1. DBCV has no unit.
+    rows, labels = np.asarray(X, float), labels % max(2, len(X) // 50)
+    rows = rows / np.sqrt(rows.var(axis=0).sum())
     peers = {
         "hdbscan": lambda: hdbscan.validity_index(rows, labels),
         "kdbcv": lambda: kdbcv.DBCV_score(rows, labels),

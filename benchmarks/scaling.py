@@ -19,6 +19,7 @@ ALL_PAIRS = (
     "silhouette_score",
     "silhouette_samples",
     "dunn_score",
+    "dbcv_score",
     "cs_score",
     "cop_score",
     "fuzzy_silhouette_score",
