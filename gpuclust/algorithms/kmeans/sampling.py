@@ -5,10 +5,11 @@ import numpy as np
 from gpuclust.algorithms.kmeans.budget import FEW_CLUSTERS, Budget
 from gpuclust.algorithms.kmeans.clusters import Clusters
 from gpuclust.algorithms.kmeans.search import resized
+from gpuclust.algorithms.kmeans.seeding import plain_plus_plus
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import cluster_costs
-from gpuclust.backends.steps.seeding import draw_rows, seed_plus_plus
+from gpuclust.backends.steps.seeding import draw_rows
 
 
 def search_sample(
@@ -34,7 +35,7 @@ def search_sample(
 
 def _rough_centers(data: Source, k: int, most_rows: int, rng: np.random.Generator) -> np.ndarray:
     uniform = data.sample(min(max(2048, 8 * k), most_rows), rng).gathered(always=True)
-    centers = uniform.take(uniform.run(seed_plus_plus, rng.random((1, min(k, FEW_CLUSTERS), 1)))[0])
+    centers = plain_plus_plus(uniform, min(k, FEW_CLUSTERS), rng)
     if k <= FEW_CLUSTERS:
         return centers
     return resized(

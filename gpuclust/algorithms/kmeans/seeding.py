@@ -27,6 +27,11 @@ def starting_centers(data: Source, k: int, init: str, starts: range, streams: Ra
     return data.take(rows.ravel()).reshape(len(rngs), k, -1)
 
 
+def plain_plus_plus(data: Source, k: int, rng: np.random.Generator) -> np.ndarray:
+    """Return `k` rows by k-means++ with one draw each, for centres that need only be rough."""
+    return data.take(data.run(seed_plus_plus, rng.random((1, k, 1)))[0])
+
+
 def ward_tree(rows: np.ndarray) -> np.ndarray:
     """Return SciPy's linkage matrix. On wide rows its own distances are slow, and ignore Ctrl-C."""
     from scipy.cluster.hierarchy import ward

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from gpuclust.algorithms.kmeans.seeding import plain_plus_plus
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import cluster_costs, farthest_rows
-from gpuclust.backends.steps.seeding import seed_plus_plus
 from gpuclust.host.distances import squared_distances
 
 MOST_ROWS = 256
@@ -32,7 +32,7 @@ def far_groups(data: Source, centers: np.ndarray, least_gain: float) -> np.ndarr
 def with_far_groups(data: Source, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return the positions of a uniform sample, with a row of each weighty far group that it missed."""
     sample = data.subset(chosen)
-    rough = sample.take(sample.run(seed_plus_plus, rng.random((1, ROUGH_CENTERS, 1)))[0])
+    rough = plain_plus_plus(sample, ROUGH_CENTERS, rng)
     error = sample.run(cluster_costs, rough[None]).cost.sum() * data.n_rows / len(chosen)
     far = np.setdiff1d(far_groups(data, rough, error / (4 * data.n_features)), chosen)
     return np.union1d(rng.choice(chosen, len(chosen) - len(far), replace=False), far) if len(far) else chosen
