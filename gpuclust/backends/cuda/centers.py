@@ -6,7 +6,8 @@ from functools import partial, reduce
 import numpy as np
 
 from gpuclust.backends.cuda import runtime
-from gpuclust.backends.cuda.passes import MOST_STARTS, CostPass, FuzzyPass, LloydPass, Pass, assign_block
+from gpuclust.backends.cuda.fuzzy import FuzzyPass
+from gpuclust.backends.cuda.passes import MOST_STARTS, CostPass, LloydPass, Pass, assign_block
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
 from gpuclust.backends.cuda.shapes import THREADS, Ranges, Shape
 from gpuclust.backends.cuda.source import Block, DeviceSource

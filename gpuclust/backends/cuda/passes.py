@@ -17,8 +17,6 @@ LLOYD_STEP = Kernel("lloyd.cu", "lloyd_step", FLOATS, TILES + POINTS)
 ASSIGN_ROWS = Kernel("lloyd.cu", "assign_rows", FLOATS, TILES + POINTS)
 SUM_IN_TABLE = Kernel("lloyd.cu", "sum_in_table", FLOATS)
 SUM_BY_WARPS = Kernel("lloyd.cu", "sum_by_warps", FLOATS)
-FUZZY_STEP_POINTS = Kernel("fuzzy.cu", "fuzzy_step_points", FLOATS, POINTS, (True, False))
-FUZZY_STEP_TILES = Kernel("fuzzy.cu", "fuzzy_step_tiles", FLOATS, TILES, (True, False))
 COMBINE_RANGES = Kernel("update.cu", "combine_ranges")
 
 MOST_STARTS = 65_535
@@ -143,21 +141,6 @@ class CostPass(Pass):
         """Return the sums of a pass for one start."""
         sums = self.totals().reshape(-1, 2)
         return ClusterCosts(sums[:, 1], sums[:, 0])
-
-
-class FuzzyPass(Pass):
-    """Per cluster: Σ w u^m (x − v), then Σ w u^m. Last of all comes J."""
-
-    sweeps, has_objective = 4, True
-
-    def __init__(self, data: DeviceSource, starts: int, k: int, m: float) -> None:
-        super().__init__(data, starts, k, k * (data.n_features + 1) + 1)
-        self.m = float(m)
-
-    def add(self, block: Block, batch: DeviceArray, status: DeviceArray | None) -> None:
-        kernel = FUZZY_STEP_TILES if self.shape.code in TILES else FUZZY_STEP_POINTS
-        arguments = self._arguments(block, block.rows, status) | {"batch": batch, "m": self.m}
-        kernel[self.dtype, self.shape.code, self.m == 2](self._grid(block), THREADS, **arguments)
 
 
 class LabelPass(Pass):

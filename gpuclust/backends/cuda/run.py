@@ -7,7 +7,8 @@ import numpy as np
 
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.device import on_own_device
-from gpuclust.backends.cuda.passes import FuzzyPass, LloydPass, Pass
+from gpuclust.backends.cuda.fuzzy import FuzzyPass
+from gpuclust.backends.cuda.passes import LloydPass, Pass
 from gpuclust.backends.cuda.runtime import FLOATS, Kernel, ceil_div
 from gpuclust.backends.cuda.shapes import THREADS, WARP, lanes_for
 from gpuclust.backends.cuda.source import DeviceSource
