@@ -11,7 +11,7 @@ from gpuclust.backends import cuda
 from gpuclust.backends.cuda import runtime
 from tests.emulator import missing_tool
 
-ARCHITECTURES = ("sm_75", "sm_90", "sm_120")
+ARCHITECTURES = ("sm_75", "sm_80", "sm_90", "sm_120")
 
 
 def kernel_folder():
@@ -39,9 +39,9 @@ def load_nvrtc():
     return nvrtc
 
 
-def compile_file(file, architecture):
-    """Return each instantiation's registers, stack, spills, static shared memory and PTX."""
-    nvrtc, expressions = load_nvrtc(), declared_expressions()[file]
+def compile_file(file, architecture, expressions=None):
+    """Return each instantiation's registers, stack, spills, static shared memory, PTX and cubin."""
+    nvrtc, expressions = load_nvrtc(), expressions or declared_expressions()[file]
     program = nvrtc.createProgram(runtime.source_of(file), file, [], [])
     try:
         for expression in expressions:
@@ -53,7 +53,8 @@ def compile_file(file, architecture):
             lines = nvrtc.getProgramLog(program).splitlines()
             raise AssertionError("\n".join(line for line in lines if "error" in line)) from None
         log, ptx = nvrtc.getProgramLog(program), nvrtc.getPTX(program).decode()
-        return {name: _report(nvrtc.getLoweredName(program, name), log, ptx) for name in expressions}
+        cubin = {"cubin": nvrtc.getCUBIN(program) + b"\0"}  # CuPy cuts off the last byte, as for a string
+        return {name: _report(nvrtc.getLoweredName(program, name), log, ptx) | cubin for name in expressions}
     finally:
         nvrtc.destroyProgram(program)
 
@@ -74,5 +75,6 @@ def _report(symbol, log, ptx):
 if __name__ == "__main__":
     for file in sys.argv[1:] or declared_expressions():
         for name, report in compile_file(file, "sm_90").items():
+            del report["cubin"]
             wide = len(re.findall(r"ld\.global\S*\.v[24]", report.pop("ptx")))
             print(f"{name:48}", *(f"{key} {value:<5}" for key, value in report.items()), "vector loads", wide)
