@@ -5,12 +5,20 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from gpuclust.algorithms.kmeans.lloyd import lloyd
-from gpuclust.backends.dense import read_only
+from gpuclust.backends.dense import Block, read_only
 from gpuclust.backends.numba.integer_screen import MOST_FEATURES, RoundedRows
-from gpuclust.backends.numba.labelling import Labeller, search
-from gpuclust.backends.steps.centers import assign, center_sums, cluster_costs, farthest_rows, label_rows
+from gpuclust.backends.numba.labelling import Labeller, Route, own_squares, search
+from gpuclust.backends.steps.centers import (
+    assign,
+    center_sums,
+    cluster_costs,
+    farthest_rows,
+    label_rows,
+    nearest,
+)
 from gpuclust.backends.steps.fuzzy import fuzzy_memberships, fuzzy_sums
 from gpuclust.backends.steps.runs import Stopping, start_lloyd
+from gpuclust.backends.steps.scan import scan
 from gpuclust.backends.steps.seeding import draw_rows, seed_plus_plus
 from gpuclust.inputs.opening import open_data
 from tests.helpers import assert_close, blobs
@@ -140,11 +148,40 @@ def test_the_integer_screen_changes_no_label(shape, d, dtype):
         X[:] = (centers[rng.integers(0, 35, len(X))] + centers[rng.integers(35, 70, len(X))]) / 2
         X += (rng.standard_normal(X.shape) * 10 ** rng.uniform(-7, -2, (len(X), 1))).astype(dtype)
     rows, labels = read_only(X), np.empty(len(X), np.int32)
-    close = RoundedRows.blank(len(X), X.mean(axis=0)).fill(rows).screen(centers, labels)
+    close = RoundedRows.blank(len(X), X.mean(axis=0), kept=False).screen(rows, centers, labels)
     trusted = np.delete(np.arange(len(X)), close)
     expected = search(rows, centers)[0]
     assert np.array_equal(labels[trusted], expected[trusted])
     assert shape != "uniform" or len(close) < len(X) / 5
     data = open_data(X, backend="numba")
-    data.kept(Labeller).keep_rounded(data, len(centers))
+    data.kept(Labeller).keep_rounded(data, len(centers), passes=100)
     assert np.array_equal(data.run(label_rows, data.space.centers_to_working(centers)), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("d", "k"), [(64, 2), (131, 3), (300, 4)])
+def test_the_screen_by_rows_changes_no_label_and_no_square(d, k, dtype):
+    rng = np.random.default_rng(d)
+    X = rng.random((2001, d)).astype(dtype)
+    centers = X[:k].copy()
+    # Every tenth row is within rounding of a tie.
+    X[::10] = (centers[0] + centers[1]) / 2 + np.finfo(dtype).eps * rng.standard_normal((201, d))
+    data = open_data(X, backend="numba")
+    assert data.kept(Labeller).cheapest(k)[0] is Route.ROWS
+    expected = search(read_only(X), centers)[0]
+    for span in (slice(0, 2001), slice(1, 10)):
+        labels, squares = nearest["numba"](Block(data, span), centers)
+        assert np.array_equal(labels, expected[span])
+        assert np.array_equal(squares, own_squares(read_only(X[span]), centers, labels))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("n", "d"), [(127, 5), (128, 4), (1003, 37), (70_001, 17)])
+def test_rows_stored_by_column_are_read_as_they_are(n, d, dtype):
+    X = np.asfortranarray(np.random.default_rng(n).standard_normal((n + 5, d)), dtype)[3:-2]
+    data = open_data(X, backend="numba")
+    extent = data.run(scan, "euclidean")
+    assert np.array_equal([extent.low, extent.high], [X.min(axis=0), X.max(axis=0)])
+    assert np.array_equal(data.whole(), X)
+    X[-1, -1] = np.nan
+    assert data.run(scan, "euclidean").bad_cell == (n - 1, d - 1)

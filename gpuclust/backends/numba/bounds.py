@@ -29,7 +29,8 @@ from gpuclust.backends.numba.simd import (
 from gpuclust.backends.numba.tiles import distances_to, tiled
 from gpuclust.host.screen import distance_rounding, paired_squares
 
-_PROBED_SHARE = 32
+_PROBED_COST = 1 / 32
+"""The part of a pass that is spent on learning whether bounds would pay."""
 
 
 @inlined
@@ -50,17 +51,9 @@ def _search_group(
     far = splat(rows, np.inf)
     a = b = c = e = (far, far, far)
     size = numbers.shape[1]
+    queued = item(queue, at), item(queue, at + 1), item(queue, at + 2), item(queue, at + 3)
     for first in range(group * size, (group + 1) * size, lanes(rows)):
-        four = distances_to(
-            tiles,
-            first * rows.shape[1],
-            rows,
-            item(queue, at),
-            item(queue, at + 1),
-            item(queue, at + 2),
-            item(queue, at + 3),
-            False,
-        )
+        four = distances_to(tiles, first * rows.shape[1], rows, queued, False)
         names = load(numbers, first)
         a, b = _keep_two(a, four[0], names), _keep_two(b, four[1], names)
         c, e = _keep_two(c, four[2], names), _keep_two(e, four[3], names)
@@ -178,8 +171,15 @@ class Bounds:
         self.chunk = min(1024, max(128, (1 << 19) // (d * centers.itemsize))) // self.width * self.width
         # Rough cycles for one row to search one group.
         self.group_search = (
-            self.members.shape[1] * (d + 3) / self.width + 40 + d * centers.itemsize / 8 / len(self.members)
+            self.members.shape[1] * (1.3 * d + 4) / self.width
+            + 50
+            + d * centers.itemsize / 6 / len(self.members)
         )
+
+    @property
+    def paying(self) -> bool:
+        """Whether some range gains from its bounds."""
+        return any(state.paying for state in self.by_range.values())
 
     def renumber(self, order: np.ndarray) -> None:
         """Give centre ``order[j]`` the number j."""
@@ -207,7 +207,8 @@ class Bounds:
         if key not in self.by_range:
             self.by_range[key] = _RangeBounds(scratch(tiles * (groups + 1) * self.width, rows.dtype))
         state = self.by_range[key]
-        kept = tiles if state.paying else min(tiles, 2 + 2 * (tiles // (2 * _PROBED_SHARE)))
+        probed = _PROBED_COST * min(1, full_search / (groups * self.group_search))
+        kept = tiles if state.paying else min(tiles, 2 + 2 * int(tiles * probed / 2))
         if kept > state.kept:
             blank = state.values.reshape(tiles, groups + 1, self.width)[state.kept : kept]
             blank[:, :-1], blank[:, -1] = 0, np.inf

@@ -1,5 +1,6 @@
 """The steps of k-means, on compiled loops."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from gpuclust.backends.dense import Block, DenseSource, read_only
 from gpuclust.backends.numba import nearest as loops
-from gpuclust.backends.numba.labelling import SCREENED_FEATURES, Labeller, own_squares, search
+from gpuclust.backends.numba.labelling import Labeller, own_squares
 from gpuclust.backends.numba.simd import lane_count
 from gpuclust.backends.records import CenterSums
 from gpuclust.backends.space import TINY, Space, working_dtype
@@ -44,7 +45,9 @@ def moved_sums(
 @steps.center_ranges.on("numba")
 def center_ranges(data: DenseSource, k: int) -> list[slice]:
     work = row_work(data, k)
-    wanted = max(LEAST_RANGE_WORK / work, data.n_rows / 32, 16 * k)
+    # Python's share of a range holds the GIL, so the number of ranges grows only as the root of the work.
+    count = min(math.sqrt(data.n_rows * work / LEAST_RANGE_WORK), 32)
+    wanted = max(data.n_rows / count, 16 * k)
     most = min(_MOST_RANGE_WORK / work, 1 << 18, (1 << 21) / data.n_features)
     return split_rows(data.n_rows, int(max(128, min(wanted, most))))
 
@@ -63,11 +66,10 @@ def _labels(block: Block, centers: np.ndarray) -> np.ndarray:
 
 @steps.nearest.on("numba")
 def nearest(block: Block, centers: np.ndarray) -> tuple[np.ndarray, ...]:
-    # The two ways to a squared distance round differently, so the shape alone must decide which is used.
-    if centers.shape[1] < SCREENED_FEATURES:
-        return search(block.rows, centers, measured=True)
-    labels = _labels(block, centers)
-    return labels, own_squares(block.rows, centers, labels)
+    labels = np.zeros(block.size, np.int32)
+    if len(centers) == 1:
+        return labels, own_squares(block.rows, centers, labels)
+    return labels, block.source.kept(Labeller).label(block.span, block.rows, centers, labels, measured=True)
 
 
 @steps.tally.on("numba")

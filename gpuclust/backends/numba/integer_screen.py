@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 
 from gpuclust.backends.dense import read_only
 from gpuclust.backends.numba import simd, vectors
-from gpuclust.backends.numba.jit import CPU_FEATURES, kernel, scratch
+from gpuclust.backends.numba.jit import CPU_FEATURES, helper, kernel, scratch
 from gpuclust.backends.numba.simd import (
     bits,
     fma,
@@ -28,14 +28,13 @@ from gpuclust.backends.numba.simd import (
     minimum,
     prefetch,
     splat,
-    sqrt,
     store,
     store_first,
     total,
     where,
     widen,
 )
-from gpuclust.backends.numba.tiles import fill_tile
+from gpuclust.backends.numba.tiles import fill_tile, read_ahead
 from gpuclust.host.screen import distance_rounding
 
 WIDTH = simd.lane_count(np.dtype(np.int32))
@@ -65,32 +64,29 @@ def _add_products(typing: Any, sums: Any, pairs: Any, pair: Any) -> Any:
     return sums(sums, pairs, types.int32), generate
 
 
-@kernel
+@helper
 def _round_rows(
-    rows: np.ndarray,
-    middle: np.ndarray,
-    tiny: float,
-    pairs: np.ndarray,
-    lengths: np.ndarray,
-    tile: np.ndarray,
+    rows: np.ndarray, first: int, middle: np.ndarray, tiny: float, lengths: np.ndarray, halves: np.ndarray
 ) -> None:
-    """Write tiles of `WIDTH` rows as pairs of rounded features, and each row's length."""
+    """Write the lengths of `WIDTH` rows from `first` on, and their rounded features, padded to pairs."""
     d, width = rows.shape[1], lanes(rows)
-    for first in range(0, len(lengths), width):
-        fill_tile(rows, min(first, len(rows) - 1), tile, 0)
-        squares = splat(rows, d * tiny)  # what underflow may have lost
-        for f in range(d):
-            x = load(tile, f * width) - item(middle, f)
+    whole = d - d % width
+    last_middle = load_first(middle, whole, d - whole, rows)
+    for row in range(first, min(first + WIDTH, len(rows))):
+        last = load_first(rows, row * d + whole, d - whole, rows) - last_middle
+        squares = last * last
+        read_ahead(rows, row * d + whole)
+        for f in range(0, whole, width):
+            read_ahead(rows, row * d + f)
+            x = load(rows, row * d + f) - load(middle, f)
             squares = fma(x, x, squares)
-            store(tile, f * width, x)
-        length = sqrt(squares)
-        store(lengths, first, length)
-        factor = _LENGTH / length
-        at = first // WIDTH * WIDTH * ((d + 1) // 2) + first % WIDTH
-        for f in range(0, d, 2):
-            low = simd.rounded(load(tile, f * width) * factor)
-            high = simd.rounded(load(tile, min(f + 1, d - 1) * width) * factor)
-            store(pairs, at + f // 2 * WIDTH, high * 65536 | (low & 65535))
+        lengths[row] = np.sqrt(total(squares) + d * tiny)  # with what underflow may have lost
+    for row in range(first, min(first + WIDTH, len(rows))):
+        factor, at = splat(rows, _LENGTH / item(lengths, row)), (row - first) * (d + d % 2)
+        for f in range(0, whole, width):
+            store(halves, at + f, simd.rounded((load(rows, row * d + f) - load(middle, f)) * factor))
+        last = load_first(rows, row * d + whole, d - whole, rows) - last_middle
+        store(halves, at + whole, simd.rounded(last * factor))
 
 
 @kernel
@@ -119,8 +115,13 @@ def _round_centers(
 
 @kernel
 def _screen(
+    rows: np.ndarray,
+    middle: np.ndarray,
+    tiny: float,
     pairs: np.ndarray,
     lengths: np.ndarray,
+    halves: np.ndarray,
+    words: np.ndarray,
     centers: np.ndarray,
     offsets: np.ndarray,
     longest: float,
@@ -128,23 +129,29 @@ def _screen(
     labels: np.ndarray,
     close: np.ndarray,
 ) -> int:
-    """Write each row's likely label, list the close calls, and return how many there are."""
+    """Write each row's likely label, list the close calls, and return how many there are.
+
+    `words` is room for `WIDTH` rows of pairs. `halves` is the same memory as int16, and a vector more.
+    """
     depth, last, found = centers.shape[1], len(centers) - 1, 0
     # Each rounded vector is off by at most half a unit a feature. The rest covers float32 arithmetic.
     rounding = 2.02 * np.sqrt(2 * depth) / _LENGTH + 4e-6
     for first in range(0, len(labels), WIDTH):
-        count = len(labels) - first
+        count, at = len(labels) - first, first * depth if len(pairs) > WIDTH * depth else 0
+        if item(lengths, first) == 0:
+            _round_rows(rows, first, middle, tiny, lengths, halves)
+            fill_tile(words, 0, pairs, at)
         length = splat(offsets, load_first(lengths, first, count, widen(splat(offsets, 0))) / longest)
         slope = length * (-1 / _LENGTH**2)
         best = second = splat(offsets, np.inf)
         label = splat(offsets, 0)
-        ahead = (first + WIDTH) * depth
+        ahead = at + WIDTH * depth
         for j in range(0, last + 1, 4):
             a = b = c = e = splat(pairs, 0)
             for p in range(depth):
                 if j < 8:
                     prefetch(pairs, ahead + (2 * p + j // 4) * (WIDTH // 2))
-                x = load(pairs, first * depth + p * WIDTH)
+                x = load(pairs, at + p * WIDTH)
                 a = _add_products(a, x, item(centers, j * depth + p))
                 b = _add_products(b, x, item(centers, min(j + 1, last) * depth + p))
                 c = _add_products(c, x, item(centers, min(j + 2, last) * depth + p))
@@ -167,42 +174,34 @@ def _screen(
 
 @dataclass
 class RoundedRows:
-    """Rows about `middle`, as 16-bit integers."""
+    """Rows about `middle`, as tiles of 16-bit pairs. A tile is rounded when it is first screened."""
 
     middle: np.ndarray
     pairs: np.ndarray
     lengths: np.ndarray
+    """0 for rows that are not rounded yet."""
 
     @classmethod
-    def blank(cls, n_rows: int, middle: np.ndarray) -> "RoundedRows":
-        """Return room for some rows."""
-        padded = n_rows + -n_rows % WIDTH
-        return cls(
-            middle,
-            scratch(padded * ((len(middle) + 1) // 2), np.dtype(np.int32)),
-            np.empty(padded, middle.dtype),
-        )
+    def blank(cls, n_rows: int, middle: np.ndarray, kept: bool) -> "RoundedRows":
+        """Return room for some rows. Unless they are `kept`, all tiles share a place, and serve one pass."""
+        room = n_rows + -n_rows % WIDTH if kept else WIDTH
+        pairs = scratch(room * ((len(middle) + 1) // 2), np.dtype(np.int32))
+        return cls(middle, pairs, np.zeros(n_rows, middle.dtype))
 
     def part(self, rows: slice) -> "RoundedRows":
-        """Return a view of a range that starts at a multiple of `WIDTH`."""
-        depth, stop = (len(self.middle) + 1) // 2, rows.stop + -rows.stop % WIDTH
-        return RoundedRows(
-            self.middle, self.pairs[rows.start * depth : stop * depth], self.lengths[rows.start : stop]
-        )
+        """Return a view of a range of kept rows that starts at a multiple of `WIDTH`."""
+        start = rows.start * ((len(self.middle) + 1) // 2)
+        return RoundedRows(self.middle, self.pairs[start:], self.lengths[rows])
 
-    def fill(self, rows: np.ndarray) -> "RoundedRows":
-        """Round working rows into this room."""
-        tile = scratch(simd.lane_count(rows.dtype) * rows.shape[1], rows.dtype)
-        _round_rows(rows, self.middle, float(np.finfo(rows.dtype).tiny), self.pairs, self.lengths, tile)
-        return self
-
-    def screen(self, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def screen(self, rows: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Write the labels, and return the positions of the rows whose labels cannot be trusted."""
-        k, d = centers.shape
-        rounded, offsets = np.zeros((k, d + d % 2), np.int16), np.full(k + 3, np.inf, np.float32)
+        (k, d), depth, tiny = centers.shape, (centers.shape[1] + 1) // 2, np.finfo(rows.dtype).tiny
+        rounded, offsets = np.zeros((k, 2 * depth), np.int16), np.full(k + 3, np.inf, np.float32)
         longest = _round_centers(read_only(centers), self.middle, rounded, offsets)
-        close, rounding = np.empty(len(labels), np.int64), distance_rounding(d + d % 2, centers.dtype)
-        found = _screen(
-            self.pairs, self.lengths, rounded.view(np.int32), offsets, longest, rounding, labels, close
-        )
-        return close[:found]
+        close, room = np.empty(len(labels), np.int64), scratch(WIDTH * (depth + 1), self.pairs.dtype)
+        spare = room.view(np.int16), room[: WIDTH * depth].reshape(WIDTH, depth)
+        # A score is half a squared distance. Two of them err by half of `distance_rounding`, at most.
+        points = rounded.view(np.int32), offsets, longest, distance_rounding(d, rows.dtype) / 2
+        return close[
+            : _screen(rows, self.middle, tiny, self.pairs, self.lengths, *spare, *points, labels, close)
+        ]

@@ -20,8 +20,6 @@ from gpuclust.backends.records import CenterSums, ClusterCosts
 from gpuclust.backends.steps.runs import HostRun, Stopping, lloyd_update, start_lloyd
 from gpuclust.host.threads import fold
 
-_LONG_RUN = 4
-"""A run that reaches this step is likely to repay a rounded copy of the rows."""
 _BOUNDED_ROW_WORK = 24
 """Below this, searching all centres costs a row less than keeping its bounds."""
 
@@ -29,8 +27,8 @@ _BOUNDED_ROW_WORK = 24
 class Clusters:
     """One start's labels, sums and distance bounds."""
 
-    def __init__(self, data: DenseSource, centers: np.ndarray, most_groups: int) -> None:
-        self.data, self.labeller = data, data.kept(Labeller)
+    def __init__(self, data: DenseSource, centers: np.ndarray, most_groups: int, max_iter: int) -> None:
+        self.data, self.labeller, self.max_iter = data, data.kept(Labeller), max_iter
         self.ranges = center_ranges(data, len(centers))
         self.bounds = Bounds(centers, most_groups) if most_groups else None
         self.steps = 0
@@ -41,8 +39,8 @@ class Clusters:
     def step(self, centers: np.ndarray) -> np.ndarray:
         """Assign the rows, and return each cluster's sums of w x and, last, of w."""
         self.steps, k = self.steps + 1, len(centers)
-        if self.steps == _LONG_RUN:
-            self.labeller.keep_rounded(self.data, k)
+        # A run is likely to last about as long again, and it ends on one more pass.
+        self.labeller.keep_rounded(self.data, k, min(self.steps + 1, self.max_iter - self.steps + 2))
         if self.bounds:
             self.bounds.move_to(centers)
 
@@ -65,7 +63,7 @@ class Clusters:
         span, done = block.span, 0
         labels = np.maximum(self.labels[span], 0) if self.bounds else np.empty(block.size, np.int32)
         if self.bounds:
-            done = self.bounds.update(span.start, block.rows, labels, self.labeller.cost(len(centers)))
+            done = self.bounds.update(span.start, block.rows, labels, self.labeller.cheapest(len(centers))[1])
         if done < block.size:
             self.labeller.label(
                 slice(span.start + done, span.stop), block.rows[done:], centers, labels[done:]
@@ -82,7 +80,9 @@ class LloydRun(HostRun):
         bounded = work > _BOUNDED_ROW_WORK and data.n_rows * work > LEAST_RANGE_WORK and stopping.max_iter > 3
         # Of 48 bytes a row and half the unused copy of the data, the labels and weights take 12.
         groups = min(64, (36 + data.spare_bytes // (2 * data.n_rows)) // data.space.dtype.itemsize - 1)
-        self.clusters = clusters = [Clusters(data, centers, groups * bounded) for centers in batch]
+        self.clusters = clusters = [
+            Clusters(data, centers, groups * bounded, stopping.max_iter) for centers in batch
+        ]
 
         # A closure, not a method: a cycle through self would keep the per-row arrays until a collection.
         def accumulate(batch: np.ndarray, starts: np.ndarray) -> CenterSums:
@@ -91,7 +91,7 @@ class LloydRun(HostRun):
         super().__init__(data, batch, stopping, accumulate, lloyd_update)
 
     def finish(self, start: int, centers: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, ClusterCosts]:
-        if not self.clusters or not (bounds := self.clusters[start].bounds):
+        if not self.clusters or not (bounds := self.clusters[start].bounds) or not bounds.paying:
             return super().finish(start, centers, order)
         clusters, numbers = self.clusters[start], order.argsort()
         self.release()

@@ -7,6 +7,7 @@ import numpy as np
 from gpuclust.backends.numba.jit import inlined, kernel
 from gpuclust.backends.numba.simd import (
     bits,
+    consecutive,
     fma,
     item,
     lanes,
@@ -14,6 +15,7 @@ from gpuclust.backends.numba.simd import (
     load_first,
     lowest_bit,
     minimum,
+    per_line,
     prefetch,
     splat,
     store,
@@ -21,7 +23,7 @@ from gpuclust.backends.numba.simd import (
     total,
     where,
 )
-from gpuclust.backends.numba.tiles import distances_to_four, fill_tile
+from gpuclust.backends.numba.tiles import distances_to_four, fill_tile, read_ahead
 
 _SCALAR_FEATURES = 6
 """Up to this many features, a row is too short to gain from vectors."""
@@ -50,22 +52,71 @@ def nearest_centers(
 
 
 @inlined
+def _row_squares(rows: np.ndarray, row: int, centers: np.ndarray, numbers: Any) -> Any:
+    """Return one row's squared distances to four centres, in their dtype, with a feature in each lane."""
+    d, width = rows.shape[1], lanes(centers)
+    a = b = c = e = splat(centers, 0)
+    whole = d - d % width
+    for f in range(0, whole, width):
+        read_ahead(rows, row * d + f)
+        x = load_first(rows, row * d + f, width, centers)
+        a = _add_square(a, x - load(centers, numbers[0] * d + f))
+        b = _add_square(b, x - load(centers, numbers[1] * d + f))
+        c = _add_square(c, x - load(centers, numbers[2] * d + f))
+        e = _add_square(e, x - load(centers, numbers[3] * d + f))
+    if whole < d:
+        read_ahead(rows, row * d + whole)
+        x = load_first(rows, row * d + whole, d - whole, centers)
+        a = _add_square(a, x - load_first(centers, numbers[0] * d + whole, d - whole, centers))
+        b = _add_square(b, x - load_first(centers, numbers[1] * d + whole, d - whole, centers))
+        c = _add_square(c, x - load_first(centers, numbers[2] * d + whole, d - whole, centers))
+        e = _add_square(e, x - load_first(centers, numbers[3] * d + whole, d - whole, centers))
+    return total(a), total(b), total(c), total(e)
+
+
+@inlined
+def _add_square(sums: Any, gap: Any) -> Any:
+    return fma(gap, gap, sums)
+
+
+@kernel
+def screen_by_rows(
+    rows: np.ndarray,
+    centers: np.ndarray,
+    rounding: float,
+    tiny: float,
+    labels: np.ndarray,
+    squares: np.ndarray,
+    close: np.ndarray,
+) -> int:
+    """Write likely labels with their `own_squares`, list the close calls, and return how many there are.
+
+    For at most four centres, making tiles of wide rows costs more than comparing them. These sums round
+    otherwise than a tile's, so they only screen.
+    """
+    found, far = 0, total(splat(rows, np.inf))
+    for row in range(len(rows)):
+        four = _row_squares(rows, row, centers, consecutive(0, len(centers), 4))
+        best, second, label = far, far, -1
+        for j in range(4):
+            square = four[j] if j < len(centers) else far
+            second, label = min(second, max(square, best)), j if square < best else label
+            best = min(best, square)
+        labels[row], squares[row], close[found] = label, best, row
+        found += not second > best + best * rounding + tiny
+    return found
+
+
+@inlined
 def _own_square(rows: np.ndarray, row: int, centers: np.ndarray, label: int) -> Any:
     """Return a row's squared distance to one centre, in the centres' dtype."""
-    d, width = rows.shape[1], lanes(centers)
-    if d <= _SCALAR_FEATURES:
-        square = (item(rows, row * d) - item(centers, label * d)) ** 2
-        for f in range(1, d):
-            square += (item(rows, row * d + f) - item(centers, label * d + f)) ** 2
-        return square
-    sums, whole = splat(centers, 0), d - d % width
-    for f in range(0, whole, width):
-        prefetch(rows, row * d + f + 16 * width)
-        gap = load_first(rows, row * d + f, width, centers) - load(centers, label * d + f)
-        sums = fma(gap, gap, sums)
-    gap = load_first(rows, row * d + whole, d - whole, centers)
-    gap -= load_first(centers, label * d + whole, d - whole, centers)
-    return total(fma(gap, gap, sums))
+    d = rows.shape[1]
+    if d > _SCALAR_FEATURES:
+        return _row_squares(rows, row, centers, (label, label, label, label))[0]
+    square = (item(rows, row * d) - item(centers, label * d)) ** 2
+    for f in range(1, d):
+        square += (item(rows, row * d + f) - item(centers, label * d + f)) ** 2
+    return square
 
 
 @kernel
@@ -133,7 +184,7 @@ def move_rows(
         for first in range(start, stop if d >= 8 and item(labels, start) >= 0 else start, lanes(labels)):
             moved = _moved(labels, new_labels, first)
             while moved:
-                for f in range(0, min(d + 4, 128), 64 // rows.itemsize):
+                for f in range(0, min(d + 4, 128), per_line(rows)):
                     prefetch(rows, (first + lowest_bit(moved)) * d + f)
                 moved &= moved - 1
         for first in range(start, stop, lanes(labels)):

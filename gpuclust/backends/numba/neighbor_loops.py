@@ -160,7 +160,7 @@ def compare_cells(
         )
         for first in range(bounds[cell], bounds[cell + 1], width):
             four = distances_to(
-                tiles, (first_tiles[cell] + first - bounds[cell]) * d, queries, a, b, c, e, manhattan
+                tiles, (first_tiles[cell] + first - bounds[cell]) * d, queries, (a, b, c, e), manhattan
             )
             for j in range(4):
                 store(spare, j * width, four[j])

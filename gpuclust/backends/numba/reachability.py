@@ -103,7 +103,7 @@ def _join_rows(
         own_core, lightest = state[0, new], splat(rows, np.inf)
         state[0, new], state[1, new], state[2, new] = np.inf, np.inf, weight
         for first in range(0, n, width):
-            distances = distances_to(tiles, first * d, rows, new, new, new, new, manhattan)[0]
+            distances = distances_to(tiles, first * d, rows, (new,), manhattan)[0]
             reach, best = (
                 maximum(maximum(distances, own_core), load(state, first)),
                 load(state, padded + first),

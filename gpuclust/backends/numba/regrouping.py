@@ -21,6 +21,7 @@ from gpuclust.backends.numba.simd import (
     load,
     load_first,
     lowest_bit,
+    per_line,
     prefetch,
     splat,
     store,
@@ -39,7 +40,7 @@ _TASK_VALUES = 1 << 21
 @inlined
 def _prefetch_row(rows: np.ndarray, at: np.ndarray, place: int) -> None:
     row = item(at, min(place, len(at) - 1))
-    for f in range(0, rows.shape[1], 64 // rows.itemsize):
+    for f in range(0, rows.shape[1], per_line(rows)):
         prefetch(rows, row * rows.shape[1] + f)
 
 
@@ -144,7 +145,7 @@ def _move(
             for first in range(0, count, width):
                 for ahead in range(4 * first // count, 4 * (first + width) // count):
                     _prefetch_row(rows, at, place + 4 + ahead)
-                four = distances_to(tiles, first * d, rows, a, b, c, e, False)
+                four = distances_to(tiles, first * d, rows, (a, b, c, e), False)
                 for j in range(4):
                     store(spare, j * count + first, four[j])
             for j in range(min(4, stop - place)):

@@ -1,6 +1,9 @@
 """Compiled reading of the user's values: their range, and their conversion to working values."""
 
+import math
+
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from gpuclust.backends import dense
 from gpuclust.backends.dense import read_only
@@ -8,6 +11,7 @@ from gpuclust.backends.numba.jit import kernel, scratch
 from gpuclust.backends.numba.simd import (
     bits,
     fma,
+    lane_count,
     lane_numbers,
     lanes,
     load,
@@ -20,34 +24,62 @@ from gpuclust.backends.numba.simd import (
     store,
     store_first,
     total,
+    transpose,
     where,
     widen,
 )
+from gpuclust.backends.numba.tiles import ROW_OF_LANE, read_ahead
 from gpuclust.backends.records import Extent
 from gpuclust.backends.space import ROW_METRICS, TINY, Space
 from gpuclust.backends.steps import scan as steps
 
+_LEAST_COLUMN = 128
+"""Shorter columns are left to NumPy. It is a whole number of vectors."""
+
 
 @kernel
-def _fold_bounds(values: np.ndarray, bounds: np.ndarray) -> tuple[float, bool]:
-    """Fold flat `values` onto the least and greatest in (2, period) `bounds`.
+def _fold_bounds(values: np.ndarray, stride: int, length: int, bounds: np.ndarray) -> tuple[float, bool]:
+    """Fold runs of flat `values`, `stride` apart, onto the least and greatest in (runs, 2, period) `bounds`.
 
     Return 0 if all are finite and otherwise NaN, and whether any is tiny.
     """
-    period, faults, tiny = bounds.shape[1], splat(values, 0), splat(values, 0)
-    # The last period, and the last vector of each, overlap the ones before: repeats change no bound.
-    for step in range(0, len(values), period):
-        start = min(step, len(values) - period)
-        for column in range(0, period, lanes(values)):
-            at = min(column, period - lanes(values))
-            prefetch(values, start + at + 16 * lanes(values))
-            prefetch(values, start + at + 16 * lanes(values) + lanes(values) // 2)
-            x = load(values, start + at)
-            faults += x - x
-            tiny = maximum(tiny, where(abs(x) < TINY, abs(x), 0))
-            store(bounds, at, minimum(x, load(bounds, at)))
-            store(bounds, period + at, maximum(x, load(bounds, period + at)))
+    period, faults, tiny = bounds.shape[2], splat(values, 0), splat(values, 0)
+    for run in range(len(bounds)):
+        # The last period, and the last vector of each, overlap the ones before: repeats change no bound.
+        for step in range(0, length, period):
+            start = run * stride + min(step, length - period)
+            for column in range(0, period, lanes(values)):
+                at = min(column, period - lanes(values))
+                read_ahead(values, start + at)
+                x, low = load(values, start + at), 2 * run * period + at
+                faults += x - x
+                tiny = maximum(tiny, where(abs(x) < TINY, abs(x), 0))
+                store(bounds, low, minimum(x, load(bounds, low)))
+                store(bounds, low + period, maximum(x, load(bounds, low + period)))
     return total(faults), bits(tiny > 0) != 0
+
+
+@kernel
+def _columns_to_rows(columns: np.ndarray, stride: int, out: np.ndarray, tile: np.ndarray) -> None:
+    """Write flat `columns`, which begin `stride` apart, as the 8 or more rows of `out`."""
+    (n, d), width = out.shape, lanes(out)
+    for step in range(0, n, 8):
+        first = min(step, n - 8)
+        for f in range(0, d, width):
+            count = min(width, d - f)
+            for column in range(f, f + count):
+                prefetch(columns, column * stride + first + 64)
+            transpose(columns, f * stride + first, stride, ROW_OF_LANE, 32 * (count - 1), 8, tile, 0)
+            for row in range(8):
+                store_first(out, (first + row) * d + f, load(tile, row * width), count)
+
+
+def _by_column(values: np.ndarray) -> tuple[np.ndarray, int] | None:
+    """Return the memory of rows that lie column by column, as in a data frame, and the columns' stride."""
+    (n, d), stride = values.shape, values.strides[1] // values.itemsize
+    if values.strides[0] != values.itemsize or not values.flags.aligned or not _LEAST_COLUMN <= n <= stride:
+        return None
+    return as_strided(values, ((d - 1) * stride + n,), (values.itemsize,), writeable=False), stride
 
 
 @kernel
@@ -75,9 +107,11 @@ def _normalise(rows: np.ndarray, centred: bool) -> None:
             )
 
 
-def _as_float32(values: np.ndarray, out: np.ndarray) -> np.ndarray:
-    if values.dtype == np.float16:
+def _copied(values: np.ndarray, out: np.ndarray) -> np.ndarray:
+    if values.dtype == np.float16 and out.dtype == np.float32:
         _widen_halves(read_only(np.require(values, requirements=["C", "A"])).view(np.int16), out)
+    elif values.dtype == out.dtype and out.shape[1] >= 4 and (columns := _by_column(values)):
+        _columns_to_rows(*columns, out, scratch(8 * lane_count(out.dtype), out.dtype))
     else:
         out[:] = values
     return out
@@ -87,26 +121,30 @@ def _as_float32(values: np.ndarray, out: np.ndarray) -> np.ndarray:
 def widened(values: np.ndarray) -> np.ndarray:
     if values.dtype != np.float16:
         return steps.widened.definition(values)
-    return _as_float32(values, np.empty(values.shape, np.float32))
+    return _copied(values, np.empty(values.shape, np.float32))
 
 
 @dense.write_working.on("numba")
 def write_working(space: Space, values: np.ndarray, out: np.ndarray) -> None:
     if out.dtype == np.float32 and space.metric in ROW_METRICS:
-        _normalise(_as_float32(values, out), space.metric == "correlation")
-    elif out.dtype == np.float32 and space.keeps_values:
-        _as_float32(values, out)
+        _normalise(_copied(values, out), space.metric == "correlation")
+    elif space.keeps_values:
+        _copied(values, out)
     else:
         dense.write_working.definition(space, values, out)
 
 
 @steps.extent_of.on("numba")
 def extent_of(values: np.ndarray) -> Extent:
-    d, folds = values.shape[1], 64 if values.shape[1] < 64 else 1
-    if not (values.flags.c_contiguous and values.flags.aligned and len(values) >= folds):
+    (n, d), folds = values.shape, 64 if values.shape[1] < 64 else 1
+    if values.flags.c_contiguous and values.flags.aligned and n >= folds:
+        runs, shape = (read_only(values).reshape(-1), 0, n * d), (1, 2, folds, d)
+    elif columns := _by_column(values):
+        runs, shape = (*columns, n), (d, 2, _LEAST_COLUMN, 1)
+    else:
         return steps.extent_of.definition(values)
-    bounds = scratch(2 * folds * d, values.dtype).reshape(2, -1)
-    bounds[0], bounds[1] = np.inf, -np.inf
-    fault, has_tiny = _fold_bounds(read_only(values).reshape(-1), bounds)
-    low, high = np.add(bounds, fault, dtype=float).reshape(2, -1, d)
-    return Extent(low.min(axis=0), high.max(axis=0), has_tiny=has_tiny)
+    bounds = scratch(math.prod(shape), values.dtype).reshape(shape)
+    bounds[:, 0], bounds[:, 1] = np.inf, -np.inf
+    fault, has_tiny = _fold_bounds(*runs, bounds.reshape(len(bounds), 2, -1))
+    low, high = bounds[:, 0].min(axis=1).ravel(), bounds[:, 1].max(axis=1).ravel()
+    return Extent(np.add(low, fault, dtype=float), np.add(high, fault, dtype=float), has_tiny=has_tiny)

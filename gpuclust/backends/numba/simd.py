@@ -32,6 +32,9 @@ from gpuclust.backends.numba.vectors import (
     suffix,
 )
 
+NARROW = 4
+"""Rows of up to this many features get code for their exact width."""
+
 
 def lane_count(dtype: np.dtype) -> int:
     """Return the lanes of a vector of this dtype. Compiled code uses `lanes`."""
@@ -42,6 +45,14 @@ def lane_count(dtype: np.dtype) -> int:
 def lanes(typing: Any, like: Any) -> Any:
     """Return the lanes of a vector, or of the vectors of an array's dtype, as a constant."""
     return types.intp(like), lambda context, *_: context.get_constant(types.intp, shaped_like(like).count)
+
+
+@intrinsic
+def per_line(typing: Any, array: Any) -> Any:
+    """Return the elements in a cache line, as a constant. An array's `itemsize` is not one."""
+    return types.intp(array), lambda context, *_: context.get_constant(
+        types.intp, 512 // array.dtype.bitwidth
+    )
 
 
 @intrinsic
@@ -192,6 +203,12 @@ def _address(
     return builder.bitcast(element, vector.as_pointer()), vector
 
 
+def read(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, count: int) -> Any:
+    """Emit a load of `count` elements at a flat offset."""
+    pointer, vector = _address(context, builder, array_type, array, offset, count)
+    return builder.load(pointer, align=1, typ=vector)
+
+
 def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     clamped = builder.select(builder.icmp_signed("<", count, count.type(lanes)), count, count.type(lanes))
     numbers = ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))
@@ -216,8 +233,15 @@ def _storer(array: Any, source: Vector, masked: bool) -> Any:
         pointer, vector = _address(context, builder, array, values[0], values[1], source.count)
         value = as_vector(context, builder, values[2], source, Vector(array.dtype, source.count))
         if masked:
-            mask = _first_lanes(builder, values[3], source.count)
-            call(builder, f"masked.store.{suffix(vector)}.p0", ir.VoidType(), value, pointer, I32(1), mask)
+            # AMD's masked stores are slow even when every lane is set.
+            fits = builder.icmp_signed(">=", values[3], values[3].type(source.count))
+            with builder.if_else(fits, likely=True) as (whole, ragged):
+                with whole:
+                    builder.store(value, pointer, align=1)
+                with ragged:
+                    mask = _first_lanes(builder, values[3], source.count)
+                    name = f"masked.store.{suffix(vector)}.p0"
+                    call(builder, name, ir.VoidType(), value, pointer, I32(1), mask)
         else:
             builder.store(value, pointer, align=1)
 
@@ -255,8 +279,7 @@ def item(typing: Any, array: Any, offset: Any) -> Any:
     """Return the element at a flat offset. Unlike indexing, it spends nothing on negative indices."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        pointer, vector = _address(context, builder, array, values[0], values[1], 1)
-        return builder.extract_element(builder.load(pointer, align=1, typ=vector), I32(0))
+        return builder.extract_element(read(context, builder, array, values[0], values[1], 1), I32(0))
 
     return array.dtype(array, types.intp), generate
 
@@ -271,6 +294,40 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
         call(builder, "prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
     return types.none(array, types.intp), generate
+
+
+@intrinsic(prefer_literal=True)
+def consecutive(typing: Any, first: Any, stop: Any, count: Any) -> Any:
+    """Return a tuple of `count` numbers from `first` on. From `stop` on, the one before it is repeated."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        index = values[0].type
+        numbers = [builder.add(values[0], index(step)) for step in range(count.literal_value)]
+        last = builder.sub(values[1], index(1))
+        numbers[1:] = [builder.select(builder.icmp_signed("<", n, last), n, last) for n in numbers[1:]]
+        return context.make_tuple(builder, signature.return_type, numbers)
+
+    return types.UniTuple(types.intp, count.literal_value)(types.intp, types.intp, count), generate
+
+
+@intrinsic
+def deinterleave(typing: Any, source: Any, origin: Any, width: Any, tile: Any, to: Any) -> Any:
+    """Like `transpose`, for whole consecutive rows whose `width` is at most `NARROW`."""
+    count = Vector(source.dtype).count
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        index = values[2].type
+        for d in range(1, NARROW + 1):
+            with builder.if_then(builder.icmp_signed("==", values[2], index(d))):
+                block = read(context, builder, source, values[0], values[1], count * d)
+                for f in range(d):
+                    offset = builder.add(values[4], index(f * count))
+                    pointer = _address(context, builder, tile, values[3], offset, count)[0]
+                    builder.store(shuffle(builder, block, block, range(f, count * d, d)), pointer, align=1)
+
+    return types.none(source, types.intp, types.intp, tile, types.intp), generate
 
 
 @intrinsic(prefer_literal=True)
@@ -294,8 +351,7 @@ def transpose(
                 row = builder.load(builder.gep(numbers, [builder.add(values[4], values[4].type(lane))]))
                 row = context.cast(builder, row, rows.dtype, types.intp)
                 offset = builder.add(builder.add(values[1], row.type(left)), builder.mul(row, values[2]))
-                pointer, vector = _address(context, builder, source, values[0], offset, columns)
-                parts.append(builder.load(pointer, align=1, typ=vector))
+                parts.append(read(context, builder, source, values[0], offset, columns))
             parts = join(builder, parts, columns)
             # Each round of splitting even from odd elements sorts one more bit of the column number.
             for _ in range(columns.bit_length() - 1):

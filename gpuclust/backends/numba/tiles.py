@@ -8,13 +8,35 @@ of rows has the same distance, bit for bit, in every loop built on this.
 from typing import Any
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from gpuclust.backends.numba.jit import helper, inlined, kernel, scratch
-from gpuclust.backends.numba.simd import fma, item, lane_count, lanes, load, prefetch, splat, store, transpose
+from gpuclust.backends.numba.simd import (
+    NARROW,
+    consecutive,
+    deinterleave,
+    item,
+    lane_count,
+    lanes,
+    per_line,
+    prefetch,
+    read,
+    transpose,
+)
+from gpuclust.backends.numba.vectors import Vector, filled, math_function, shuffle
 from gpuclust.host.threads import for_each, split_rows
 
 # Entry (last, lane) is min(lane, last): a short tile repeats its last row and reads nothing out of bounds.
-_ROW_OF_LANE = np.minimum(np.arange(32), np.arange(32)[:, None]).astype(np.int32).ravel()
+ROW_OF_LANE = np.minimum(np.arange(32), np.arange(32)[:, None]).astype(np.int32).ravel()
+
+
+@inlined
+def read_ahead(rows: np.ndarray, offset: int) -> None:
+    """Prefetch a vector some way past a flat offset. The processor alone does not look far enough."""
+    for line in range(0, lanes(rows), per_line(rows)):
+        prefetch(rows, offset + 32 * lanes(rows) + line)
 
 
 @helper
@@ -22,22 +44,22 @@ def fill_tile(rows: np.ndarray, first: int, tile: np.ndarray, at: int) -> None:
     """Write the tile of the rows from `first` on at offset `at`. Past the end, the last row is repeated."""
     d, width = rows.shape[1], lanes(rows)
     last = 32 * (min(width, len(rows) - first) - 1)
-    if d >= 8:
+    if d <= NARROW and first + width <= len(rows):
+        deinterleave(rows, first * d, d, tile, at)
+    elif d >= 8:
         for step in range(0, d, 8):
             f = min(step, d - 8)
             # The processor's own prefetcher cannot follow a stream a lane.
-            for line in range(0, 8 * width, 64 // rows.itemsize):
+            for line in range(0, 8 * width, per_line(rows)):
                 prefetch(rows, (first + width) * d + step * width + line)
-            transpose(rows, first * d + f, d, _ROW_OF_LANE, last, 8, tile, at + f * width)
+            transpose(rows, first * d + f, d, ROW_OF_LANE, last, 8, tile, at + f * width)
     elif d >= 2:
         for step in range(0, d, 2):
             f = min(step, d - 2)
-            transpose(rows, first * d + f, d, _ROW_OF_LANE, last, 2, tile, at + f * width)
-    elif first + width <= len(rows):
-        store(tile, at, load(rows, first))
+            transpose(rows, first * d + f, d, ROW_OF_LANE, last, 2, tile, at + f * width)
     else:
         for lane in range(width):
-            tile[at + lane] = item(rows, first + item(_ROW_OF_LANE, last + lane))
+            tile[at + lane] = item(rows, first + item(ROW_OF_LANE, last + lane))
 
 
 @helper
@@ -70,41 +92,52 @@ def tiled(rows: np.ndarray) -> np.ndarray:
     return tiles
 
 
-@inlined
-def _add_feature(total: Any, gap: Any, manhattan: bool) -> Any:
-    return total + abs(gap) if manhattan else fma(gap, gap, total)
+@intrinsic
+def _sum_features(typing: Any, tile: Any, at: Any, points: Any, d: Any, numbers: Any, manhattan: Any) -> Any:
+    """Return a vector for each of the `numbers`. Numba cannot write this loop for tuples of any length."""
+    vector = Vector(tile.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind, index = context.get_value_type(vector), values[3].type
+        sums = [cgutils.alloca_once_value(builder, filled(kind, 0.0)) for _ in numbers]
+        starts = [
+            builder.mul(context.cast(builder, number, its_type, types.intp), values[3])
+            for number, its_type in zip(cgutils.unpack_tuple(builder, values[4]), numbers, strict=True)
+        ]
+        with builder.if_else(values[5]) as branches:
+            for branch, absolute in zip(branches, (True, False), strict=True):
+                with branch, cgutils.for_range(builder, values[3]) as loop:
+                    offset = builder.add(values[1], builder.mul(loop.index, index(vector.count)))
+                    x = read(context, builder, tile, values[0], offset, vector.count)
+                    for start, summed in zip(starts, sums, strict=True):
+                        # Each difference is used at once. Taking all first needs more than 16 registers.
+                        y = read(context, builder, points, values[2], builder.add(start, loop.index), 1)
+                        gap = builder.fsub(x, shuffle(builder, y, y, [0] * vector.count))
+                        builder.store(add_gap(builder, builder.load(summed), gap, absolute), summed)
+        return context.make_tuple(builder, signature.return_type, [builder.load(summed) for summed in sums])
+
+    def add_gap(builder: Any, summed: Any, gap: Any, absolute: bool) -> Any:
+        if absolute:
+            return builder.fadd(summed, math_function("fabs")(builder, gap))
+        return math_function("fmuladd")(builder, gap, gap, summed)
+
+    result = types.UniTuple(vector, len(numbers))
+    return result(tile, types.intp, points, types.intp, numbers, types.boolean), generate
 
 
 @inlined
-def _sum_features(
-    tile: np.ndarray, at: int, points: np.ndarray, a: int, b: int, c: int, e: int, manhattan: bool
-) -> Any:
-    d = points.shape[1]
-    to_a = to_b = to_c = to_e = splat(tile, 0)
-    for f in range(d):
-        # Each difference is used at once. Taking all four first needs more than AVX2's 16 registers.
-        x = load(tile, at + f * lanes(tile))
-        to_a = _add_feature(to_a, x - item(points, a * d + f), manhattan)
-        to_b = _add_feature(to_b, x - item(points, b * d + f), manhattan)
-        to_c = _add_feature(to_c, x - item(points, c * d + f), manhattan)
-        to_e = _add_feature(to_e, x - item(points, e * d + f), manhattan)
-    return to_a, to_b, to_c, to_e
-
-
-@inlined
-def distances_to(
-    tile: np.ndarray, at: int, points: np.ndarray, a: int, b: int, c: int, e: int, manhattan: bool
-) -> Any:
-    """Return four vectors: the tile's squared, or Manhattan, distances to the points with these numbers."""
-    if manhattan:  # LLVM would leave this test inside the loop
-        return _sum_features(tile, at, points, a, b, c, e, True)
-    return _sum_features(tile, at, points, a, b, c, e, False)
+def distances_to(tile: np.ndarray, at: int, points: np.ndarray, numbers: Any, manhattan: bool) -> Any:
+    """Return the tile's squared, or Manhattan, distances to each of the points in a tuple of `numbers`."""
+    return _sum_features(tile, at, points, points.shape[1], numbers, manhattan)
 
 
 @inlined
 def distances_to_four(tile: np.ndarray, at: int, points: np.ndarray, first: int, manhattan: bool) -> Any:
     """Return `distances_to` four consecutive points. Past the end, the last point is repeated."""
-    last = len(points) - 1
-    return distances_to(
-        tile, at, points, first, min(first + 1, last), min(first + 2, last), min(first + 3, last), manhattan
-    )
+    return distances_to(tile, at, points, consecutive(first, len(points), 4), manhattan)
+
+
+@inlined
+def distances_to_six(tile: np.ndarray, at: int, points: np.ndarray, first: int, manhattan: bool) -> Any:
+    """Return the same for six, which fill AVX2's registers. On wide rows that is a quarter faster a point."""
+    return distances_to(tile, at, points, consecutive(first, len(points), 6), manhattan)
