@@ -158,6 +158,7 @@ class CenterClusterer(Clusterer):
             "metric": self.metric,
             "n_clusters": int(self.n_clusters),
             "fitted": fitted,
+            "to_fit": fitted is None,
             "dtype": self._working_dtype(),
         }
 

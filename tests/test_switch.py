@@ -7,6 +7,7 @@ import gpuclust
 from gpuclust import KMeans
 from gpuclust.backends import switch
 from gpuclust.backends.cuda import device
+from gpuclust.inputs.opening import open_data
 from tests.helpers import blobs
 
 SMALL, LARGE = blobs(60, 2, 2)[0], blobs(10_000, 2, 2)[0]
@@ -37,6 +38,15 @@ def test_argument_beats_context_beats_environment(monkeypatch):
 
 def test_cpu_compiles_only_for_large_work():
     assert [fitted_on(X, backend="cpu") for X in (SMALL, LARGE)] == ["numpy", "numba"]
+
+
+def test_a_fit_of_few_wide_rows_is_compiled_but_one_pass_over_them_is_not():
+    X = blobs(1000, 700, 8)[0]
+    assert [KMeans(k, random_state=0, backend="cpu").fit(X).backend_ for k in (2, 8)] == [
+        "numpy",
+        "numba",
+    ]
+    assert open_data(X, backend="cpu", n_clusters=8).backend == "numpy"
 
 
 def test_auto_takes_a_usable_gpu_for_large_or_device_data(monkeypatch):

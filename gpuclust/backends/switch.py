@@ -18,6 +18,8 @@ GPU_ROWS = 10_000
 COMPILED_ROWS = 5_000
 """From this many rows, or this many multiply-adds in one pass, ``"cpu"`` is worth a wait for Numba."""
 COMPILED_WORK = 2e10
+COMPILED_FIT_WORK = 5e6
+"""The same for a fit, which makes many passes. Below it, 20 iterations take NumPy under 10 ms."""
 
 _chosen: ContextVar[str] = ContextVar("gpuclust_backend", default="auto")
 
@@ -72,7 +74,9 @@ def requested_backend(name: str) -> str:
     return "auto"
 
 
-def choose_backend(name: str, n_rows: int, work: float, on_device: bool, fitted: str | None = None) -> str:
+def choose_backend(
+    name: str, n_rows: int, work: float, on_device: bool, fitted: str | None = None, to_fit: bool = False
+) -> str:
     """Return ``"cuda"``, ``"numba"`` or ``"numpy"``.
 
     A model stays on its `fitted` back end while that is usable. One from a GPU also predicts on a laptop.
@@ -90,7 +94,7 @@ def choose_backend(name: str, n_rows: int, work: float, on_device: bool, fitted:
             if device.gpu_present():
                 _warn_once(reason)
     if name not in ("numba", "numpy"):
-        large = n_rows >= COMPILED_ROWS or work >= COMPILED_WORK
+        large = n_rows >= COMPILED_ROWS or work >= (COMPILED_FIT_WORK if to_fit else COMPILED_WORK)
         name = fitted if fitted in ("numba", "numpy") else "numba" if large else "numpy"
     return "numba" if name == "numba" and _numba_works() else "numpy"
 

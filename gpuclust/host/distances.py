@@ -1,22 +1,30 @@
 """Exact distances between blocks of rows on the host."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from gpuclust.host.blas import product
-from gpuclust.host.screen import Screen, recheck
+from gpuclust.host.screen import Lifted, recheck
 from gpuclust.host.threads import for_each, split_rows
 
 DIRECT_FEATURES = 6
 """Up to this many features, summing differences is faster than a matrix product and its recheck."""
 
 
-def squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Return all squared distances in float64, at least as accurate as differences in the rows' dtype."""
-    if left.shape[1] <= DIRECT_FEATURES or min(len(left), len(right)) <= 4:
+def squared_distances(
+    left: np.ndarray, right: np.ndarray, lifted: Callable[[], Lifted] | None = None
+) -> np.ndarray:
+    """Return all squared distances in float64, at least as accurate as differences in the rows' dtype.
+
+    `lifted` returns `right` in float64, if the caller keeps that from one call to the next.
+    """
+    if left.shape[1] <= DIRECT_FEATURES or (min(len(left), len(right)) <= 4 and not lifted):
         return cdist(left, right, "sqeuclidean")
-    screen = Screen(left.mean(axis=0, dtype=np.float64), np.float64)
-    queries = screen.queries(right)
+    screen, queries = (
+        lifted() if lifted else Lifted.of(right, left.mean(axis=0, dtype=np.float64), np.float64)
+    )
     squares = product(screen.candidates(left), queries.T)
     # Cancellation costs log2(‖q‖² / square) bits, and float32 rows have 29 to spare in float64.
     doubtful = np.flatnonzero(squares <= queries[:, -1] * (2.0**-23 if left.dtype == np.float32 else 2.0**-3))

@@ -6,7 +6,7 @@ the d terms of a squared length, a unit for each of the d + 2 terms of the produ
 As ‖p‖² ≤ 2 ‖q‖² + 2 D, the error is also at most r (3 ‖q‖² + 2 D), whatever the candidate.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,8 @@ def recheck(left: np.ndarray, i: np.ndarray, right: np.ndarray, j: np.ndarray, d
     squares, step = np.empty(len(i), dtype), 1 + _MEASURED_VALUES // left.shape[1]
     for at in range(0, len(i), step):
         ours, theirs = left.take(i[at : at + step], axis=0), right.take(j[at : at + step], axis=0)
-        squares[at : at + step] = paired_squares(ours.astype(dtype, copy=False), theirs)
+        gaps = ours.astype(dtype, copy=False)
+        squares[at : at + step] = squared_norms(np.subtract(gaps, theirs, out=gaps))
     return squares
 
 
@@ -76,3 +77,16 @@ class Screen:
     def cutoff(self, estimates: np.ndarray, slack: np.ndarray) -> np.ndarray:
         """Return the estimate above which a candidate is surely farther than one with these `estimates`."""
         return (estimates + slack) * ((1 + 2 * self.rounding) / (1 - 2 * self.rounding)) + slack
+
+
+class Lifted(NamedTuple):
+    """Rows as the queries of a screen."""
+
+    screen: Screen
+    queries: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, middle: np.ndarray, dtype: Any, scale: float = 1.0) -> "Lifted":
+        """Lift rows about a middle. Narrow ones lie column by column, which NumPy fills faster."""
+        screen = Screen(middle, dtype, scale)
+        return cls(screen, screen.queries(rows, "F" if rows.shape[1] < 16 else "C"))

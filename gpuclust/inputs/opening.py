@@ -31,18 +31,19 @@ def open_data(
     fitted: str | None = None,
     dtype: Any = None,
     all_pairs: str | None = None,
+    to_fit: bool = False,
 ) -> Source:
     """Return `X`, or a `Table`, as checked rows on a back end.
 
-    `n_clusters` sizes the work. The working space also covers `centers`, given in the user's units. `fitted`
-    is a model's ``backend_``. `dtype` overrides the working dtype. `all_pairs` names a caller that compares
-    all pairs of rows, which Dask arrays cannot serve.
+    `n_clusters` and `to_fit` size the work. The working space also covers `centers`, given in the user's
+    units. `fitted` is a model's ``backend_``. `dtype` overrides the working dtype. `all_pairs` names a caller
+    that compares all pairs of rows, which Dask arrays cannot serve.
     """
     if all_pairs:
         refuse_partitioned(X, all_pairs)
     table = read_table(X)
     weights, weight_unit = read_weights(sample_weight, table.values.shape[0])
-    data = place_rows(table, backend, table.values.shape[0] if all_pairs else n_clusters, fitted)
+    data = place_rows(table, backend, table.values.shape[0] if all_pairs else n_clusters, fitted, to_fit)
     return data.prepare(checked_space([(data, table)], metric, centers, dtype, weight_unit), weights)
 
 
@@ -117,14 +118,17 @@ def read_weights(sample_weight: Any, n_rows: int) -> tuple[np.ndarray | None, fl
     return weights / unit, unit
 
 
-def place_rows(table: Table, backend: str, n_clusters: int, fitted: str | None) -> Source:
+def place_rows(
+    table: Table, backend: str, n_clusters: int, fitted: str | None, to_fit: bool = False
+) -> Source:
     """Return the source of a table on the back end that suits it, without reading a value."""
     if table.place == "dask":
         from gpuclust.backends.dask.executor import DaskExecutor
 
         return DaskExecutor(requested_backend(backend)).open(table.values)
-    n_rows, work = table.values.shape[0], float(table.values.size) * n_clusters
-    return _open_on(choose_backend(backend, n_rows, work, table.place == "device", fitted), table)
+    n_rows, n_features = table.values.shape
+    work = float(n_rows) * n_clusters * (n_features + 8)  # comparing a distance costs as much as 8 features
+    return _open_on(choose_backend(backend, n_rows, work, table.place == "device", fitted, to_fit), table)
 
 
 def _open_on(backend: str, table: Table) -> Source:

@@ -93,7 +93,8 @@ def solve_kmeans(
     variance = cache(lambda: total_variance(data))
 
     def stopping(steps: int, share_of_tol: float = 1.0) -> Stopping:
-        threshold = plan.tol * share_of_tol and plan.tol * share_of_tol * variance() / data.n_features
+        tol = plan.tol * share_of_tol * (plan.max_iter > 1)  # one step needs no passes for a threshold
+        threshold = tol and tol * variance() / data.n_features
         return Stopping(min(steps, plan.max_iter), threshold, keep_path=k * data.n_features <= PATH_VALUES)
 
     tick.phase("sampling", 1)

@@ -16,7 +16,7 @@ from gpuclust.backends.source import PerRow, Source
 from gpuclust.backends.step import Composite, Step, Versioned, reduction, row_map, starts_iteration
 from gpuclust.backends.steps.screened_rows import screened
 from gpuclust.host.memory import Output
-from gpuclust.host.screen import paired_squares
+from gpuclust.host.screen import squared_norms
 
 LABELS = Output((), np.int32, "The labels")
 
@@ -38,7 +38,8 @@ def nearest(block: Block, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows' labels, and their squared distances to those centres."""
     rows = screened(block)
     labels = rows.nearest(centers[None])[0]
-    return labels, paired_squares(rows.rows, centers.take(labels, axis=0))
+    gaps = centers.take(labels, axis=0)
+    return labels, squared_norms(np.subtract(gaps, rows.rows, out=gaps))
 
 
 @Versioned
@@ -53,7 +54,7 @@ def tally(block: Block, k: int, labels: np.ndarray, squares: np.ndarray) -> np.n
 def center_sums(block: Block, batch: np.ndarray) -> CenterSums:
     """Assign the rows, and sum them by cluster."""
     rows = screened(block)
-    return CenterSums.of(rows.sum_by_label(rows.nearest(batch), batch.shape[1]))
+    return rows.sum_by_label(rows.nearest(batch), batch.shape[1])
 
 
 @reduction(by_centers)

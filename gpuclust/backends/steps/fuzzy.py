@@ -9,7 +9,6 @@ from gpuclust.backends.step import reduction, row_map
 from gpuclust.backends.steps.centers import by_centers, center_ranges
 from gpuclust.backends.steps.screened_rows import screened
 from gpuclust.host.blas import serial_blas
-from gpuclust.host.distances import squared_distances
 from gpuclust.host.memory import Output
 
 
@@ -19,12 +18,11 @@ def memberships_output(data: Source, k: int) -> Output:
     return Output((k,), data.space.dtype, "The memberships", way_out)
 
 
-def _ratios(rows: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _ratios(squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's least squared distance, and that over each of its (k, n) squared distances.
 
     The ratios are at most 1, so no power of them overflows. For a row on centres they are 1 there, else 0.
     """
-    squares = squared_distances(centers, rows)
     least = squares.min(axis=0)
     on_center = np.flatnonzero(least == 0)
     hits = squares[:, on_center] == 0
@@ -42,16 +40,15 @@ def fuzzy_sums(block: Block, batch: np.ndarray, m: float) -> FuzzySums:
     rows = screened(block)
     sums = FuzzySums(np.empty(batch.shape[:2]), np.empty(batch.shape), np.empty(len(batch)))
     for start, centers in enumerate(batch):
-        least, ratios = _ratios(rows.rows, centers)
+        least, ratios = _ratios(rows.squares(centers))
         # With s = ratios^(1 / (m − 1)) and S = Σ s: u = s / S, and u^m = s × ratios / S^m.
         shares = ratios if m == 2 else ratios ** (1 / (m - 1))
         summed = shares.sum(axis=0)
-        factor = summed**-m
+        factor = summed**-m if rows.weights is None else summed**-m * rows.weights
         ratios *= shares
         ratios *= factor
-        pulled = ratios @ rows.weighted
-        sums.weight[start], sums.total[start] = pulled[:, -1], pulled[:, :-1]
-        sums.objective[start] = (least * summed * factor) @ rows.weighted[:, -1]
+        sums.weight[start], sums.total[start] = ratios.sum(axis=1), (rows.wide.T @ ratios.T).T
+        sums.objective[start] = (least * summed) @ factor
     return sums
 
 
@@ -59,7 +56,7 @@ def fuzzy_sums(block: Block, batch: np.ndarray, m: float) -> FuzzySums:
 @np.errstate(under="ignore")
 def fuzzy_memberships(block: Block, out: np.ndarray, centers: np.ndarray, m: float) -> None:
     """Give each row its k memberships."""
-    shares = _ratios(block.rows, centers)[1]
+    shares = _ratios(screened(block).squares(centers))[1]
     if m != 2:
         shares **= 1 / (m - 1)
     np.divide(shares, shares.sum(axis=0), out=out.T)

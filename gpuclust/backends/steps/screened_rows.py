@@ -5,9 +5,10 @@ from scipy.sparse import csc_array
 from scipy.spatial.distance import cdist
 
 from gpuclust.backends.dense import Block, DenseSource
+from gpuclust.backends.records import CenterSums
 from gpuclust.host.blas import product
-from gpuclust.host.distances import DIRECT_FEATURES
-from gpuclust.host.screen import Screen, recheck, rough_middle
+from gpuclust.host.distances import DIRECT_FEATURES, squared_distances
+from gpuclust.host.screen import Lifted, Screen, recheck, rough_middle
 
 _KEPT_VALUES = 3 << 20
 """Sources up to this size keep their `ScreenedRows` between passes."""
@@ -19,19 +20,26 @@ class ScreenedRows:
     def __init__(self, rows: np.ndarray, weights: np.ndarray | None) -> None:
         self.rows, self.weights = rows, weights
         # Filled on first use. Python 3.11's cached_property would make all threads share one lock.
-        self._lifted: tuple[Screen, np.ndarray, np.ndarray] | None = None
-        self._weighted: np.ndarray | None = None
+        self._screening: tuple[Screen, np.ndarray, np.ndarray] | None = None
+        self._measuring: Lifted | None = None
+        self._wide: np.ndarray | None = None
         self._one_hot: csc_array | None = None
 
     @property
-    def weighted(self) -> np.ndarray:
-        """(n, d + 1) float64 values of w x and, last, w."""
-        if self._weighted is None:
-            self._weighted = np.empty((len(self.rows), self.rows.shape[1] + 1))
-            self._weighted[:, :-1], self._weighted[:, -1] = self.rows, 1
-            if self.weights is not None:
-                self._weighted *= self.weights[:, None]
-        return self._weighted
+    def wide(self) -> np.ndarray:
+        """The rows in float64."""
+        if self._wide is None:
+            self._wide = self.rows.astype(np.float64, copy=False)
+        return self._wide
+
+    def squares(self, points: np.ndarray) -> np.ndarray:
+        """Return the (points, n) `squared_distances`."""
+
+        def lifted() -> Lifted:
+            self._measuring = self._measuring or Lifted.of(self.wide, rough_middle(self.wide), np.float64)
+            return self._measuring
+
+        return squared_distances(points, self.rows, lifted)
 
     def nearest(self, batch: np.ndarray) -> np.ndarray:
         """Return (starts, n) numbers of the nearest centres."""
@@ -58,22 +66,24 @@ class ScreenedRows:
         estimates[point, row] = recheck(self.rows, row, points, point, np.float64)
         return estimates.astype(np.float64, copy=False)
 
-    def sum_by_label(self, labels: np.ndarray, k: int) -> np.ndarray:
-        """Return (starts, k, d + 1) sums of `weighted` for (starts, n) labels."""
+    def sum_by_label(self, labels: np.ndarray, k: int) -> CenterSums:
+        """Return the sums for (starts, n) labels."""
         (starts, n), size = labels.shape, labels.size
         if self._one_hot is None or self._one_hot.shape[0] != starts * k or self._one_hot.nnz != size:
-            parts = np.ones(size), np.zeros(size, np.intp), np.arange(0, size + 1, starts)
+            weights = np.ones(size) if self.weights is None else self.weights.repeat(starts)
+            parts = weights, np.zeros(size, np.intp), np.arange(0, size + 1, starts)
             self._one_hot = csc_array(parts, shape=(starts * k, n))
         # Refilling the matrix is several times faster than building one.
-        np.add(labels.T, np.arange(0, starts * k, k), out=self._one_hot.indices.reshape(n, starts))
-        return (self._one_hot @ self.weighted).reshape(starts, k, -1)
+        members = self._one_hot
+        np.add(labels.T, np.arange(0, starts * k, k), out=members.indices.reshape(n, starts))
+        weight = np.bincount(members.indices, members.data, starts * k)
+        return CenterSums(weight.reshape(starts, k), (members @ self.wide).reshape(starts, k, -1))
 
     def _lift(self) -> tuple[Screen, np.ndarray, np.ndarray]:
-        if self._lifted is None:
-            screen = Screen(rough_middle(self.rows), self.rows.dtype)
-            queries = screen.queries(self.rows, "F" if self.rows.shape[1] < 16 else "C")
-            self._lifted = screen, queries.T, screen.slack(queries)
-        return self._lifted
+        if self._screening is None:
+            screen, queries = Lifted.of(self.rows, rough_middle(self.rows), self.rows.dtype)
+            self._screening = screen, queries.T, screen.slack(queries)
+        return self._screening
 
     def _settle(self, centers: np.ndarray, rows: np.ndarray, contenders: np.ndarray) -> np.ndarray:
         """Return the nearest centre of each of some rows, which is one of its (k, rows) `contenders`."""
