@@ -42,10 +42,14 @@ RECORDS: dict[str, tuple[type, str]] = {
 
 def stored(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Return an estimator's attributes in the current format."""
-    state = {name: v if place_of(v) == "host" else to_host(v) for name, v in attributes.items()}
+    state = {name: _on_host(value) for name, value in attributes.items()}
     for name in _records_in(state):
-        state[name] = {field: getattr(state[name], field) for field in RECORDS[name][1].split()}
+        state[name] = {field: _on_host(getattr(state[name], field)) for field in RECORDS[name][1].split()}
     return state | {"_format_version": FORMAT_VERSION}
+
+
+def _on_host(value: Any) -> Any:
+    return value if place_of(value) == "host" else to_host(value)
 
 
 def _upgrade_format_1(state: dict[str, Any], kinds: Collection[str]) -> None:

@@ -1,8 +1,9 @@
 """The FLAME estimator."""
 
 import warnings
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,8 +22,9 @@ from gpuclust.algorithms.flame.outliers import OutlierLimits
 from gpuclust.algorithms.flame.partition import Merger, prepare_mergers
 from gpuclust.algorithms.flame.solve import FlamePlan, FlameSolution, solve_flame
 from gpuclust.algorithms.neighbors.search import SEARCHES, chosen_search
-from gpuclust.backends.arrays import place_of, uploaded_if
-from gpuclust.backends.steps.memberships import membership_solver
+from gpuclust.backends.arrays import finished, place_of, to_host, uploaded_if
+from gpuclust.backends.steps.array_ops import beside, picked, table_on_host
+from gpuclust.backends.steps.memberships import MembershipSolver, membership_solver
 from gpuclust.backends.switch import choose_backend, executor_of
 from gpuclust.inputs.geometry import GivenGeometry, RowGeometry, read_distances
 from gpuclust.inputs.opening import check_cluster_count, open_data, open_pair, refuse_partitioned
@@ -145,7 +147,7 @@ class FLAME(Clusterer):
             This estimator, fitted. It keeps a copy of the rows, for `predict`.
         """
         n_clusters, threshold = self._check_parameters()
-        with self._fitting(X) as table, _device_of(table.values):
+        with self._fitting(X) as table, _working_beside(table.values):
             check_cluster_count(table, n_clusters if isinstance(n_clusters, int) else 1)
             count = usable_neighbors(int(self.n_neighbors), table, own=True, stacklevel=3)
             geometry = self._open(table, count)
@@ -160,7 +162,8 @@ class FLAME(Clusterer):
                 self.n_features_in_,
             )
             mergers = prepare_mergers(graph, geometry, plan.power, plan.n_features)
-            solution = self._solve(mergers, n_clusters, plan, self.backend_)
+            solver_class = membership_solver[executor_of(self.backend_).name]
+            solution = self._solve(mergers, n_clusters, plan, solver_class)
             self._store(mergers, plan, solution, geometry.unit, table.place == "device")
         return self
 
@@ -178,7 +181,7 @@ class FLAME(Clusterer):
             Labels, with −1 for the outlier group, where `X` lives. The fitted rows get `labels_`.
         """
         table = self._read(X, reset=False)
-        with _device_of(table.values):
+        with _working_beside(table.values):
             return uploaded_if(table.place == "device", largest_membership(self._place(table)))
 
     def predict_proba(self, X: Any) -> csr_array:
@@ -216,13 +219,17 @@ class FLAME(Clusterer):
             check_integer("n_clusters", wanted, 1, len(graph.distinct))
         on_device = place_of(self.labels_) == "device"
         backend = choose_backend(self.backend, len(graph.distinct), 0, on_device, self.backend_)
-        mergers = [
-            Merger(graph, view, plan.power, plan.n_features).linked(links)
-            for view, links in ((graph, self._links), (self._coarse_graph, self._coarse_links))
-            if view is not None and links is not None
-        ]
-        with _device_of(self.labels_):
-            return uploaded_if(on_device, self._solve(mergers, wanted, plan, backend).labels[graph.distinct])
+        move = partial(uploaded_if, True) if backend == "cuda" else to_host
+        solver_class = membership_solver[executor_of(backend).name]
+        with _working_beside(self.labels_):
+            graph = graph.moved(move)
+            mergers = [Merger(graph, graph, plan.power, plan.n_features).linked(self._links)]
+            if self._coarse_graph is not None and self._coarse_links is not None:
+                coarse = Merger(graph, self._coarse_graph.moved(move), plan.power, plan.n_features)
+                mergers.append(coarse.linked(self._coarse_links))
+            return _delivered(
+                on_device, self._solve(mergers, wanted, plan, solver_class).labels[graph.distinct]
+            )
 
     def members(self, threshold: float = 0.5, names: Any = None) -> list[np.ndarray]:
         """List the rows that belong to each cluster by more than a threshold.
@@ -292,6 +299,7 @@ class FLAME(Clusterer):
             choose_backend(self.backend, given.n_rows, 0, table.place == "device"),
             None,
         )
+        given.on_device = executor_of(self.backend_).name == "cuda"
         return given
 
     def _place(self, table: Table) -> csr_array:
@@ -300,7 +308,7 @@ class FLAME(Clusterer):
         if self._metric == "precomputed":
             given = GivenGeometry(table)
             given.require_neighbors(count, own=False)
-            distances, neighbors = given.search_for(graph.rows, graph.distinct, searched)
+            distances, neighbors = given.search_for(to_host(graph.rows), to_host(graph.distinct), searched)
             resolution, unit = given.resolution, given.unit
         else:
             fitted = Table(self._rows, place_of(self._rows))
@@ -315,13 +323,17 @@ class FLAME(Clusterer):
         is_outlier = np.zeros(len(distances), bool)
         if limits is not None:
             is_outlier = limits.exceeded(distances * np.float64(unit), neighbors)
-        nearest = distances[:, :count], graph.rows[neighbors[:, :count]]
+        nearest = distances[:, :count], picked(graph.rows, neighbors[:, :count])
         return place(*nearest, is_outlier, self.memberships_, self._plan.by_distance, resolution)
 
     def _solve(
-        self, mergers: list[Merger], n_clusters: int | str | None, plan: FlamePlan, backend: str
+        self,
+        mergers: list[Merger],
+        n_clusters: int | str | None,
+        plan: FlamePlan,
+        solver_class: type[MembershipSolver],
     ) -> FlameSolution:
-        graph, solver_class = mergers[0].graph, membership_solver[executor_of(backend).name]
+        graph = mergers[0].graph
         with progress(self.verbose, "FLAME", unit=" clusters") as tick:
             solution = solve_flame(mergers, n_clusters, plan, solver_class, tick)
         found = solution.memberships.shape[1] - 1
@@ -341,22 +353,25 @@ class FLAME(Clusterer):
     ) -> None:
         (plain, *coarse), fixed, memberships = mergers, solution.fixed, solution.memberships
         graph, peaks, limits = plain.graph, fixed.peaks, fixed.limits
-        self._graph: Graph = graph
+        # A model of host rows holds no GPU memory.
+        kept = (lambda array: array) if on_device else to_host
+        self._graph: Graph = graph.moved(kept)
         self._links: Links = plain.links
-        self._coarse_graph: Graph | None = coarse[0].view if coarse else None
+        self._coarse_graph: Graph | None = coarse[0].view.moved(kept) if coarse else None
         self._coarse_links: Links | None = coarse[0].links if coarse else None
-        self._outlier_limits: OutlierLimits | None = limits and replace(
-            limits, distance=limits.distance * unit
+        self._outlier_limits: OutlierLimits | None = limits and OutlierLimits(
+            limits.count, kept(limits.distance * unit)
         )
         self._plan: FlamePlan = plan
-        has_copies = len(graph.rows) < len(graph.distinct)
-        self.memberships_: csr_array = memberships[graph.distinct] if has_copies else memberships
-        self.labels_: Any = uploaded_if(on_device, solution.labels[graph.distinct])
+        if len(graph.rows) < len(graph.distinct):
+            memberships = memberships[beside(memberships.data, graph.distinct)]
+        self.memberships_: csr_array = table_on_host(memberships)
         self.n_clusters_: int = memberships.shape[1] - 1
         self.n_neighbors_: int = peaks.count
-        self.support_indices_ = graph.rows[fixed.supports]
-        self.outlier_indices_ = np.flatnonzero(fixed.is_outlier[graph.distinct])
-        self.density_ = uploaded_if(on_device, (peaks.density / unit)[graph.distinct])
+        self.support_indices_ = to_host(graph.rows[fixed.supports])
+        self.outlier_indices_ = to_host(np.flatnonzero(fixed.is_outlier[graph.distinct]))
+        self.labels_: Any = _delivered(on_device, solution.labels[graph.distinct])
+        self.density_ = _delivered(on_device, (peaks.density / unit)[graph.distinct])
 
 
 def _check_n_clusters(value: Any) -> int | str | None:
@@ -375,6 +390,20 @@ def _check_threshold(value: Any) -> float | str | None:
     return check_real("outlier_threshold", value)
 
 
-def _device_of(array: Any) -> AbstractContextManager[Any]:
-    """Make the GPU that holds an array the current one."""
-    return array.device if place_of(array) == "device" else nullcontext()
+def _delivered(on_device: bool, per_row: Any) -> Any:
+    """Return a result where the user's rows live, ready for any stream to read."""
+    return finished(uploaded_if(True, per_row)) if on_device else to_host(per_row)
+
+
+@contextmanager
+def _working_beside(array: Any) -> Iterator[None]:
+    """Make the GPU that holds an array the current one, and say what to do if CuPy finds a GPU full."""
+    try:
+        with array.device if place_of(array) == "device" else nullcontext():
+            yield
+    except MemoryError as error:
+        if type(error).__name__ != "OutOfMemoryError":
+            raise
+        raise MemoryError(
+            f'FLAME needs more than the GPU has free ({error}) Free some GPU memory, or pass backend="cpu".'
+        ) from None

@@ -23,6 +23,7 @@ constexpr int SLAB = 4;           // lloyd.cu: features that a lane of sum_by_wa
 constexpr int ROW_THREADS = 256;  // rows.cu
 constexpr int BOX_ROWS = 128;     // neighbors.cu: rows under one box, and the queries of a block
 constexpr int REACH_ROWS = 64;    // reachability.cu: rows of a block
+constexpr int SEGMENT_PIECE = 512;  // segments.cu: values that are reduced ahead, for long segments
 constexpr int STRETCH = 64;       // flame_memberships.cu: rows of a patch
 
 constexpr int PAIR_THREADS = 128;     // pair_summary.cu, for few features

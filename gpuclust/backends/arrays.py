@@ -36,6 +36,14 @@ def uploaded_if(on_device: bool, array: Any) -> Any:
     return array
 
 
+def finished(array: Any) -> Any:
+    """Return a device array once the current stream has computed it."""
+    from gpuclust.backends.cuda import runtime
+
+    runtime.wait()
+    return array
+
+
 def to_host(array: Any) -> np.ndarray:
     """Return anything array-like as a NumPy array, downloading or computing it if need be."""
     if place_of(array) == "dask":

@@ -6,16 +6,17 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from gpuclust.algorithms.neighbors.search import nearest_rows
-from gpuclust.backends.arrays import to_host
+from gpuclust.backends.arrays import to_host, uploaded_if
 from gpuclust.backends.source import Source
 from gpuclust.backends.space import ROW_METRICS
-from gpuclust.backends.steps.neighbors import fingerprints
+from gpuclust.backends.steps.array_ops import Array, beside, on_host, reduce_segments, repeated
+from gpuclust.backends.steps.neighbors import fingerprints, held_rows, rows_at
 from gpuclust.host.least import least_in_columns, least_of_lists
 from gpuclust.host.threads import for_each, split_rows
 from gpuclust.inputs.tables import Table, read_table
 
-Found = tuple[np.ndarray, np.ndarray]
-"""Distances and int32 positions, on the host."""
+Found = tuple[Array, Array]
+"""Distances and int32 positions."""
 
 
 class RowGeometry:
@@ -26,49 +27,54 @@ class RowGeometry:
     def __init__(self, data: Source, mode: str) -> None:
         self.mode = mode
         """How to search: "exact" or "approximate"."""
-        self.data, self.n_rows, self.unit = data, data.n_rows, data.space.distance_unit
+        self.data, self.n_rows, self.unit = data.run(held_rows), data.n_rows, data.space.distance_unit
         normalised = data.space.metric in ROW_METRICS
         self.power = 0.5 if normalised else 1.0
         # Normalising rounds each value, so multiples of one row end a few units in the last place apart.
         self.resolution = 8 * float(np.finfo(data.space.dtype).eps) ** 2 / self.unit if normalised else 0.0
 
-    def first_copies(self) -> np.ndarray:
+    def first_copies(self) -> Array:
         """Return for each row the first with the same working values."""
-        prints, first_copy = self.data.run(fingerprints), np.arange(self.n_rows)
-        ordered = np.sort(prints)
-        if (ordered[1:] != ordered[:-1]).all():
-            return first_copy
-        order = np.argsort(prints)
-        starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
-        first_copy[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=self.n_rows))
-        later = np.flatnonzero(first_copy != np.arange(self.n_rows))
-        for part in split_rows(len(later), (1 << 22) // self.data.n_features):
+        data, prints = self.data, self.data.run(fingerprints)
+        own, ordered = np.arange(self.n_rows, like=prints), np.sort(prints)
+        is_new = np.ones_like(prints, bool)
+        is_new[1:] = ordered[1:] != ordered[:-1]
+        if is_new.all():
+            return own
+        order, starts, first_copy = np.argsort(prints), np.flatnonzero(is_new), np.empty_like(own)
+        firsts = reduce_segments(order, starts, np.minimum)
+        first_copy[order] = repeated(firsts, np.diff(starts, append=self.n_rows))
+        later = np.flatnonzero(first_copy != own)
+        for part in split_rows(len(later), (1 << 22) // data.n_features):
             rows = later[part]
-            colliding = rows[(self.data.take(rows) != self.data.take(first_copy[rows])).any(axis=1)]
+            colliding = rows[(data.run(rows_at, rows) != data.run(rows_at, first_copy[rows])).any(axis=1)]
             first_copy[colliding] = colliding
         return first_copy
 
-    def search(self, first_copy: np.ndarray, rows: np.ndarray, count: int) -> Found:
-        """Return the nearest neighbours of `rows` among themselves."""
-        return self.search_for(None, rows, count)
+    def search(self, first_copy: Array, rows: Array, count: int) -> Found:
+        """Return the nearest neighbours of `rows` among themselves, where `rows` lies."""
+        distances, indices = nearest_rows(self._among(rows), count, None, self.mode)
+        return beside(rows, distances), beside(rows, indices)
 
-    def search_for(self, queries: Source | None, rows: np.ndarray, count: int) -> Found:
-        """Return the nearest neighbours of `queries` among `rows`."""
-        among = self.data if len(rows) == self.n_rows else self.data.subset(rows)
-        distances, indices = nearest_rows(among, count, queries, self.mode)
+    def search_for(self, queries: Source, rows: Array, count: int) -> Found:
+        """Return the nearest neighbours of `queries` among `rows`, on the host."""
+        distances, indices = nearest_rows(self._among(rows), count, queries, self.mode)
         return to_host(distances), to_host(indices)
+
+    def _among(self, rows: Array) -> Source:
+        return self.data if len(rows) == self.n_rows else self.data.subset(beside(self.data.values, rows))
 
     def dithered(self, least_step: float) -> "RowGeometry | None":
         """Return the rows with noise one step wide in the columns rounded to such steps, if any is."""
         if self.data.space.metric in ROW_METRICS:
             return None
         rng = np.random.default_rng(0)
-        steps = _rounding_steps(self.data.small_sample(1024, rng), least_step)
+        steps = _rounding_steps(self.data.run(rows_at, self.data.choose_rows(1024, rng)), least_step)
         if not steps.any():
             return None
-        rows = np.array(self.data.take(np.arange(self.n_rows)))
+        rows = self.data.run(rows_at, np.arange(self.n_rows))
         for column in np.flatnonzero(steps):
-            rows[:, column] += steps[column] * rng.uniform(-0.5, 0.5, self.n_rows)
+            rows[:, column] += beside(rows, steps[column] * rng.uniform(-0.5, 0.5, self.n_rows))
         return RowGeometry(self.data.wrap_working_rows(rows), self.mode)
 
 
@@ -77,6 +83,8 @@ class GivenGeometry:
 
     resolution = 0.0
     unit = power = 1.0
+    on_device = False
+    """Whether the back end works on a GPU. The search for the least distances is on the host."""
 
     def __init__(self, table: Table) -> None:
         self.matrix: Any = table.values if issparse(table.values) else to_host(table.values)
@@ -84,9 +92,9 @@ class GivenGeometry:
         for part in split_rows(self.n_rows, self.n_rows if issparse(self.matrix) else 256):
             _check_distances(self.matrix[part], part.start, table)
 
-    def first_copies(self) -> np.ndarray:
+    def first_copies(self) -> Array:
         """Return each row itself: copies show only as distances of 0."""
-        return np.arange(self.n_rows)
+        return uploaded_if(self.on_device, np.arange(self.n_rows))
 
     def dithered(self, least_step: float) -> None:
         """Return None: distances have no columns."""
@@ -116,8 +124,12 @@ class GivenGeometry:
                     f"{count}. Lower n_neighbors, or store more neighbours, with those at distance 0."
                 )
 
-    def search(self, first_copy: np.ndarray, rows: np.ndarray, count: int) -> Found:
-        """Return the nearest neighbours of `rows` among themselves."""
+    def search(self, first_copy: Array, rows: Array, count: int) -> Found:
+        """Return the nearest neighbours of `rows` among themselves, where `rows` lies."""
+        distances, neighbors = self._search_own(on_host(first_copy), on_host(rows), count)
+        return beside(rows, distances), beside(rows, neighbors)
+
+    def _search_own(self, first_copy: np.ndarray, rows: np.ndarray, count: int) -> Found:
         if not issparse(self.matrix):
             return self._search_dense(rows, rows, count, own=True)
         number = np.full(self.n_rows, -1)
@@ -158,15 +170,15 @@ def read_distances(X: Any) -> Table:
     return Table(csr_array(X, dtype=np.float64))
 
 
-def _rounding_steps(sample: np.ndarray, least: float) -> np.ndarray:
+def _rounding_steps(sample: Array, least: float) -> np.ndarray:
     """Return the step between most of each column's values if it exceeds `least`, or else 0."""
     gaps, steps = np.diff(np.sort(sample, axis=0), axis=0), np.zeros(sample.shape[1])
     # Fewer than four values are categories, not a scale.
-    for column in np.flatnonzero(np.sum(gaps > least, axis=0) >= 3):
-        between = gaps[gaps[:, column] > 0, column]
+    for column in np.flatnonzero(on_host((gaps > least).sum(axis=0) >= 3)):
+        between = gaps[:, column][gaps[:, column] > 0]
         step = np.median(between)
         if step > least and np.mean(np.abs(between - step) < step / 100) > 1 / 2:
-            steps[column] = step
+            steps[column] = float(step)
     return steps
 
 

@@ -1,6 +1,7 @@
 """The emulator catches what a GPU would not forgive, and its stand-in agrees with real CuPy."""
 
 import inspect
+import operator
 import re
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ import pytest
 from gpuclust.backends.cuda import runtime, shapes, source
 from gpuclust.backends.steps.runs import Status
 from tests.emulator import emulation, missing_tool, stand_in, to_device
+from tests.emulator.routines import ROUTINES
 from tests.emulator.stand_in import LaunchError
 
 REVERSE = "__shared__ float s[64]; s[t] = x[t]; {} x[t] = s[63 - t];"
@@ -136,7 +138,7 @@ def parameter_names(function):
 def twins(ours, real):
     """Yield the stand-in's public things with CuPy's of the same name, which must exist."""
     for name, thing in vars(ours).items():
-        borrowed = inspect.ismodule(thing) or name in ("machine", "exact_routine", "math", "SimpleNamespace")
+        borrowed = inspect.ismodule(thing) or name in ("machine", "math", "SimpleNamespace")
         if name.startswith("_") or name.isupper() or borrowed or name == "LaunchError":
             continue
         if ours is stand_in and name in ("Device", "Stream", "CUDARuntimeError", "OutOfMemoryError"):
@@ -148,7 +150,7 @@ def twins(ours, real):
 
 def test_the_stand_in_offers_nothing_that_cupy_lacks(cupy):
     pairs = [*twins(stand_in, cupy), *twins(stand_in.get_default_memory_pool(), cupy.cuda.MemoryPool)]
-    assert len(pairs) > 50
+    assert len(pairs) + len(ROUTINES) > 100
     for name, ours, real in pairs:
         if isinstance(ours, type) and issubclass(ours, Exception):
             assert issubclass(real, ours.__base__), name
@@ -159,10 +161,57 @@ def test_the_stand_in_offers_nothing_that_cupy_lacks(cupy):
             assert [parameter for parameter in offered if parameter in taken] == taken, name
 
 
-def test_views_have_the_layout_of_cupy_views(cupy):
-    # Views need no driver: this array claims an address that is never read.
+def unread_array(cupy):
+    """Views and dispatch need no driver: this array claims an address that is never read."""
     memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(4096, 960, None, 0), 0)
-    real, ours = cupy.ndarray((960,), np.uint8, memory), runtime.empty(960, np.uint8)
+    return cupy.ndarray((960,), np.uint8, memory)
+
+
+def test_routines_take_only_what_cupy_takes(cupy):
+    for name, routine in ROUTINES.items():
+        real = operator.attrgetter(name)(cupy)
+        if hasattr(routine, "parameters") and not isinstance(real, cupy.ufunc):
+            offered = [parameter for parameter in parameter_names(real) if parameter != "self"]
+            assert offered[: len(routine.parameters)] == routine.parameters, name
+        if hasattr(stand_in.ndarray, name) and name != "clip":  # its bounds go by position
+            assert set(routine.parameters[1:]) <= set(parameter_names(getattr(cupy.ndarray, name))), name
+
+
+def test_numpy_hands_device_arrays_to_cupy(cupy, monkeypatch):
+    real = unread_array(cupy)
+    calls = {
+        "arange": lambda: np.arange(2, 5, dtype=int, like=real),
+        "empty": lambda: np.empty(3, int, like=real),
+        "zeros": lambda: np.zeros(3, int, like=real),
+        "full_like": lambda: np.full_like(real, 1, int),
+        "ones_like": lambda: np.ones_like(real, bool),
+        "concatenate": lambda: np.concatenate([real, real]),
+        "flatnonzero": lambda: np.flatnonzero(real),
+        "unique": lambda: np.unique(real, return_index=True),
+        "divmod": lambda: np.divmod(real, 3),
+        "log": lambda: np.log(real, dtype=float),
+    }
+    for name, call in calls.items():
+        monkeypatch.setattr(cupy, name, lambda *args, **options: set(options))
+        assert call() <= set(getattr(ROUTINES[name], "parameters", ["dtype"])), name
+
+
+def test_what_cupy_would_get_wrong_is_refused():
+    values, index = to_device(np.arange(4.0)), to_device(np.zeros(4, int))
+    for call in (values.sum, lambda: np.cumsum(values), lambda: np.mean(values)):
+        with pytest.raises(TypeError, match="not reproducible"):
+            call()
+    for call in (lambda: np.bincount(index, values), lambda: np.add.at(values, index, 1)):
+        with pytest.raises(TypeError, match=r"no implementation|NotImplemented"):
+            call()
+    with pytest.raises(TypeError, match="host array"):
+        values + np.ones(4)
+    with pytest.raises(ValueError, match="index repeats"):
+        values[index] = values
+
+
+def test_views_have_the_layout_of_cupy_views(cupy):
+    real, ours = unread_array(cupy), runtime.empty(960, np.uint8)
     views = [
         lambda array: array[16:64].view(np.dtype(np.int64)).reshape((2, 3))[1],
         lambda array: array.view(np.float32).reshape(60, 4)[50:70],

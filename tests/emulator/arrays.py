@@ -4,12 +4,15 @@ import math
 from types import SimpleNamespace
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tests.emulator.machine import Device, OutOfMemoryError, machine
 
 GUARD = 512
 POISON = 0xFF
 GUARD_BYTES = bytes([0xFE, 0xFF, 0xFF, 0xFF]) * (GUARD // 4)  # NaN, and unlike a stray -1
+ROUTINES = {}
+"""What NumPy's functions hand device arrays to, by name. CuPy offers each under the same name."""
 
 
 class Allocation:
@@ -36,10 +39,15 @@ class Allocation:
         self.owner.used -= self.charged
 
 
-class ndarray:
-    """The part of `cupy.ndarray` that gpuclust uses."""
+def _method(name):
+    def routine(self, *args, **options):
+        return ROUTINES[name](self, *args, **options)
 
-    __array_ufunc__ = None
+    return routine
+
+
+class ndarray(NDArrayOperatorsMixin):
+    """The part of `cupy.ndarray` that gpuclust uses."""
 
     def __init__(self, view, allocation):
         self._view, self._allocation = view, allocation
@@ -74,6 +82,19 @@ class ndarray:
     def __bool__(self):
         return bool(self.get())
 
+    def __float__(self):
+        return float(self.get())
+
+    def __int__(self):
+        return int(self.get())
+
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        return ROUTINES[name](*inputs, **options) if name in ROUTINES else NotImplemented
+
+    def __array_function__(self, func, types, args, kwargs):
+        return ROUTINES[func.__name__](*args, **kwargs) if func.__name__ in ROUTINES else NotImplemented
+
     def __dlpack_device__(self):
         return 2, self._allocation.device
 
@@ -82,7 +103,14 @@ class ndarray:
 
     def __setitem__(self, key, value):
         machine().counts["routines"] += 1
-        self._here()[_index(key)] = _operand(value)
+        index, value = _index(key), _operand(value)
+        value = value.copy() if isinstance(value, np.ndarray) else value
+        target = self._here()
+        target[index] = value
+        if any(isinstance(part, np.ndarray) for part in index):
+            written = np.broadcast_to(np.asarray(value).astype(self.dtype), target[index].shape)
+            if not np.array_equal(target[index], written, equal_nan=True):
+                raise ValueError("Where an index repeats, CuPy stores any one of the values.")
 
     def reshape(self, *shape):
         return self._alias(self._view.reshape(*shape))
@@ -99,8 +127,8 @@ class ndarray:
     def astype(self, dtype, copy=True):
         return self if not copy and dtype == self.dtype else computed(self._here().astype(dtype))
 
-    def any(self):
-        return computed(self._here().any())
+    all, any, argmax, clip = map(_method, ("all", "any", "argmax", "clip"))
+    max, min, sum, take = map(_method, ("max", "min", "sum", "take"))
 
     def fill(self, value):
         self[...] = value
@@ -137,6 +165,11 @@ def _operand(value):
 
 def _index(key):
     parts = _operand(key if isinstance(key, tuple) else (key,))
+    arrays = [part for part in parts if isinstance(part, np.ndarray)]
+    if any(array.dtype == bool for array in arrays):
+        if len(parts) > 1:
+            raise IndexError("CuPy takes a mask beside other indices only in some cases.")
+        machine().counts["waits"] += 1
     return parts if any(part is ... for part in parts) else (*parts, ...)  # one element is still an array
 
 
@@ -166,16 +199,26 @@ def computed(result):
     return array
 
 
-def exact_routine(function, integers_only=False, waits=False, **fixed):
-    """Wrap a NumPy function whose CuPy twin gives the same bits on every run."""
+def exact_routine(function, parameters, integers_only=False, waits=False, name=None, **fixed):
+    """Wrap a NumPy function whose CuPy twin takes these `parameters`, and gives the same bits every time."""
+    name, parameters = name or function.__name__, parameters.split()
 
     def routine(*args, **options):
-        result = function(
-            *_operand(args), **{key: _operand(value) for key, value in options.items()}, **fixed
-        )
-        if integers_only and result.dtype.kind == "f":
-            raise TypeError(f"cupy.{function.__name__} of floats is not reproducible.")
+        if len(args) > len(parameters) or not set(options) <= set(parameters):
+            raise TypeError(f"The stand-in for cupy.{name} takes only {parameters}.")
+        given = options.get("out")
+        args, options = _operand(args), {key: _operand(value) for key, value in options.items()}
+        if integers_only and any(
+            getattr(a, "dtype", None) in ("f4", "f8") for a in (*args, *options.values())
+        ):
+            raise TypeError(f"cupy.{name} of floats is not reproducible.")
+        with np.errstate(all="ignore"):
+            result = function(*args, **fixed | options)
         machine().counts["waits"] += waits
-        return computed(result)
+        if given is not None or result is None:
+            machine().counts["routines"] += 1
+            return given[0] if isinstance(given, tuple) else given
+        return tuple(map(computed, result)) if isinstance(result, tuple) else computed(np.asarray(result))
 
-    return routine
+    routine.parameters = parameters
+    return ROUTINES.setdefault(name, routine)

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from tests.emulator import compiler
-from tests.emulator.arrays import empty, exact_routine, ndarray, zeros
+from tests.emulator.arrays import empty, ndarray, zeros
 from tests.emulator.machine import CUDARuntimeError, Device, OutOfMemoryError, Stream, machine
+from tests.emulator.routines import ROUTINES
 
 __all__ = ["RawModule", "cuda", "empty", "from_dlpack", "get_default_memory_pool", "ndarray", "zeros"]
 __version__ = "emulated"
@@ -136,14 +137,8 @@ cuda = SimpleNamespace(
     ),
 )
 
-arange = exact_routine(np.arange)
-argsort = exact_routine(np.argsort, kind="stable")
-bincount = exact_routine(np.bincount, integers_only=True, waits=True)
-concatenate = exact_routine(np.concatenate)
-cumsum = exact_routine(np.cumsum, integers_only=True)
-flatnonzero = exact_routine(np.flatnonzero, waits=True)
-full = exact_routine(np.full)
-searchsorted = exact_routine(np.searchsorted)
-sort = exact_routine(np.sort)
-take = exact_routine(np.take)
-ascontiguousarray = exact_routine(np.ascontiguousarray)
+
+def __getattr__(name):
+    if name not in ROUTINES:
+        raise AttributeError(f"The stand-in has no cupy.{name}.")
+    return ROUTINES[name]

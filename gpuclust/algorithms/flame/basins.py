@@ -3,10 +3,20 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from gpuclust.algorithms.flame.neighborhoods import RANGE_EDGES, DensityPeaks, Graph, over_rows, rank_weights
-from gpuclust.host.threads import fold, split_rows
+from gpuclust.algorithms.flame.neighborhoods import DensityPeaks, Graph, rank_weights
+from gpuclust.backends.steps.array_ops import (
+    Array,
+    beside,
+    deviation_of,
+    fold_ranges,
+    mean_of,
+    on_host,
+    over_rows,
+    row_sums,
+    sums_by_group,
+    sums_by_pair,
+)
 
 MERGING_NEIGHBORS = 10
 """The neighbours that merging looks at. A sparser graph falls apart by chance; a denser one blurs gaps."""
@@ -18,7 +28,7 @@ _ONE_WAY = 4
 
 @dataclass
 class Borders:
-    """The pairs of groups that edges join."""
+    """The pairs of groups that edges join, on the host."""
 
     left: np.ndarray
     right: np.ndarray
@@ -27,16 +37,6 @@ class Borders:
     length: np.ndarray
     """The same sum of weight × log length."""
 
-    @classmethod
-    def summed(
-        cls, left: np.ndarray, right: np.ndarray, contact: np.ndarray, length: np.ndarray, n_groups: int
-    ) -> "Borders":
-        """Add up repeated pairs, in either order."""
-        # As one complex number, both sums take one pass of SciPy's counting sort.
-        pairs = np.minimum(left, right), np.maximum(left, right)
-        sums = csr_array((contact + 1j * length, pairs), shape=(n_groups, n_groups)).tocoo()
-        return cls(sums.row, sums.col, sums.data.real, sums.data.imag)
-
 
 @dataclass
 class BasinStats:
@@ -44,33 +44,36 @@ class BasinStats:
 
     peaks: DensityPeaks
     borders: Borders
-    length: np.ndarray
+    length: Array
     """For each row, the mean log length of its edges."""
     dimension: float
     evenness: float
     """How many times more evenly than at random the rows are spaced: at least 1."""
 
+    def totals(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each basin's number of rows and their summed `length`, on the host."""
+        basin = self.peaks.basin
+        return on_host(sums_by_group(basin)), on_host(sums_by_group(basin, self.length))
+
 
 def summarize_basins(
-    graph: Graph, peaks: DensityPeaks, copies: np.ndarray | None, power: float, n_features: int
+    graph: Graph, peaks: DensityPeaks, copies: Array | None, power: float, n_features: int
 ) -> BasinStats:
     """Sum the edges between basins. A distance to the `power` is a length."""
     (n_rows, count), basin, n_basins = graph.neighbors.shape, peaks.basin, len(peaks.supports)
     near, dimension = min(count, MERGING_NEIGHBORS), _intrinsic_dimension(graph, power, n_features)
-    weights = np.append(rank_weights(near), np.full(count - near, TRACE_CONTACT))
-    own_length, reach = np.empty(n_rows), graph.distances[:, near - 1].astype(np.float64)
+    weights = beside(basin, np.append(rank_weights(near), np.full(count - near, TRACE_CONTACT)))
+    own_length, reach = np.empty(n_rows, like=basin), graph.distances[:, near - 1].astype(np.float64)
 
     def measure(part: slice) -> None:
-        own_length[part] = power * np.einsum(
-            "ik,k->i", np.log(graph.distances[part], dtype=np.float64), weights
-        )
+        own_length[part] = power * row_sums(np.log(graph.distances[part], dtype=np.float64), weights)
 
     over_rows(measure, graph.distances)
     # Copies stand for rows that would otherwise lie that much closer together.
     crowding = 0 if copies is None else np.log(copies) / dimension
     at_end = own_length / 4 - crowding / 2
 
-    def crossing(part: slice) -> list[tuple[np.ndarray, ...]]:
+    def crossing(part: slice) -> list[tuple[Array, ...]]:
         neighbors = graph.neighbors[part]
         theirs = basin.take(neighbors)
         edges = np.flatnonzero(theirs != basin[part, None])
@@ -80,17 +83,17 @@ def summarize_basins(
         shares = weights[rank] * ((reach.take(target) / distance) ** power).clip(1 / _ONE_WAY, 1) ** _ONE_WAY
         # An edge's own length shows a narrow gap; that of its ends' edges shows a broad one, with less noise.
         lengths = power / 2 * np.log(distance) + at_end[part].take(row) + at_end.take(target)
-        found = Borders.summed(basin[part].take(row), theirs.take(edges), shares, shares * lengths, n_basins)
-        return [(found.left, found.right, found.contact, found.length)]
+        ends = basin[part].take(row), theirs.take(edges)
+        return [sums_by_pair(np.minimum(*ends), np.maximum(*ends), shares, shares * lengths, n_basins)]
 
-    parts = fold(crossing, split_rows(n_rows, max(RANGE_EDGES // count, n_basins)), list.__add__)
+    parts = fold_ranges(graph.neighbors, n_rows, crossing, list.__add__, least_rows=n_basins)
     left, right, contact, length = (np.concatenate(column) for column in zip(*parts, strict=True))
     evenness = _evenness(graph, power, dimension) if copies is None else 1.0
-    borders = Borders.summed(left, right, contact, length, n_basins)
+    borders = Borders(*map(on_host, sums_by_pair(left, right, contact, length, n_basins)))
     return BasinStats(peaks, borders, own_length - crowding, dimension, evenness)
 
 
-def sampled_log_lengths(graph: Graph, power: float) -> np.ndarray:
+def sampled_log_lengths(graph: Graph, power: float) -> Array:
     """Return the log lengths of the edges that merging looks at, for enough rows to take a mean."""
     every = max(1, len(graph.rows) // 20_000)
     return power * np.log(graph.distances[::every, :MERGING_NEIGHBORS], dtype=np.float64)
@@ -99,13 +102,13 @@ def sampled_log_lengths(graph: Graph, power: float) -> np.ndarray:
 def _evenness(graph: Graph, power: float, dimension: float) -> float:
     """Compare the scatter of the nearest distance with that among random rows, a Gumbel distribution's."""
     lengths = sampled_log_lengths(graph, power)
-    scatter = dimension * float(np.std(lengths[:, 0] - lengths[:, -1]))
+    scatter = dimension * deviation_of(lengths[:, 0] - lengths[:, -1])
     return 1 / float(np.clip(scatter / (np.pi / np.sqrt(6)), 1 / 4, 1))
 
 
 def _intrinsic_dimension(graph: Graph, power: float, n_features: int) -> float:
     """Return the maximum-likelihood estimate, from how fast distances grow with rank."""
     lengths = sampled_log_lengths(graph, power)
-    growth = float((lengths[:, -1:] - lengths[:, :-1]).mean()) if lengths.shape[1] > 1 else 0.5
+    growth = mean_of(lengths[:, -1:] - lengths[:, :-1]) if lengths.shape[1] > 1 else 0.5
     # Equal distances, as on a grid, would give any dimension.
     return max(1 / max(growth, 1 / min(n_features + 0.5, 64)), 1.0)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuclust.algorithms.flame.basins import MERGING_NEIGHBORS, BasinStats
 from gpuclust.algorithms.flame.merging import Hierarchy, affinity
+from gpuclust.backends.steps.array_ops import Array
 
 _CONTACT_NOISE = 1.4
 """Chance alone takes about this much contact from a border, so none at all is little better evidence."""
@@ -34,14 +35,10 @@ class Sides:
 
     @classmethod
     def of(
-        cls,
-        hierarchy: Hierarchy,
-        length: np.ndarray,
-        copies: np.ndarray | None,
-        counted: np.ndarray | None = None,
+        cls, hierarchy: Hierarchy, length: Array, copies: Array | None, counted: Array | None = None
     ) -> "Sides":
         """Sum the rows that are `counted`. The others weigh just enough to leave no group empty."""
-        weights = np.ones(len(length)) if counted is None else np.where(counted, 1, 1e-9)
+        weights = np.ones_like(length) if counted is None else np.maximum(counted, 1e-9, dtype=np.float64)
         size = hierarchy.sums(weights)
         mass = size if copies is None else hierarchy.sums(weights * copies)
         return cls(size, mass, hierarchy.sums(weights * length) / size)

@@ -7,7 +7,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import minimum_spanning_tree
 
 from gpuclust.algorithms.flame.basins import MERGING_NEIGHBORS, BasinStats
-from gpuclust.algorithms.flame.neighborhoods import Geometry, Graph, components
+from gpuclust.algorithms.flame.neighborhoods import Geometry, Graph
+from gpuclust.backends.steps.array_ops import beside, components, on_host
 
 _CANDIDATES = 32
 """Peaks of each far part that are compared with those of other parts."""
@@ -24,14 +25,15 @@ class Links:
 
 def find_links(graph: Graph, stats: BasinStats, geometry: Geometry) -> Links:
     """Return a spanning tree of the separate parts, through their nearest peaks."""
-    peaks, first_copy = stats.peaks.supports, graph.rows[graph.distinct]
+    peaks, first_copy = on_host(stats.peaks.supports), graph.rows[graph.distinct]
     part = components(stats.borders.left, stats.borders.right, len(peaks))
     shuffled = np.random.default_rng(0).permutation(len(peaks))
     found = [(peaks[:0], peaks[:0], np.empty(0))]
     # All peaks go first, as a gap that chance opened is narrow, and only its own rims show that.
     chosen, count = np.arange(len(peaks)), min(MERGING_NEIGHBORS, len(peaks) - 1)
     while (n_parts := part.max() + 1) > 1:
-        distances, neighbors = geometry.search(first_copy, graph.rows[peaks[chosen]], count)
+        rows = graph.rows[beside(graph.rows, peaks[chosen])]
+        distances, neighbors = map(on_host, geometry.search(first_copy, rows, count))
         row, rank = np.nonzero(part[chosen][neighbors] != part[chosen][:, None])
         if not len(row) and len(found) > 1:  # a sparse graph holds no distances between its parts
             first = peaks[np.unique(part, return_index=True)[1]]

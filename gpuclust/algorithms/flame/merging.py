@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuclust.algorithms.flame.basins import TRACE_CONTACT, BasinStats, Borders
 from gpuclust.algorithms.flame.links import Links
-from gpuclust.algorithms.flame.neighborhoods import components
+from gpuclust.backends.steps.array_ops import Array, beside, components, on_host, picked, sums_by_group
 
 _VALLEY = 5.0
 """How much a valley in the density counts against the contact across it."""
@@ -18,7 +18,7 @@ LEAST_CONTACT = 0.02
 class Hierarchy:
     """The merges that make one group of all basins, in order. Their arrays have an entry a merge."""
 
-    basin: np.ndarray
+    basin: Array
     """Each row's basin."""
     sides: np.ndarray
     """(2, merges): the groups. The second becomes part of the first, which keeps its number."""
@@ -30,28 +30,32 @@ class Hierarchy:
     rounds: list[slice]
     """Runs of merges that share no group."""
 
-    def sums(self, per_row: np.ndarray) -> np.ndarray:
+    def sums(self, per_row: Array) -> np.ndarray:
         """Return the sums of some values on both sides of each merge."""
-        totals, sums = np.bincount(self.basin, per_row), np.empty(self.sides.shape)
+        totals, sums = on_host(sums_by_group(self.basin, per_row)), np.empty(self.sides.shape)
         for merges in self.rounds:
             sums[:, merges] = totals[self.sides[:, merges]]
             totals[self.sides[0, merges]] += sums[1, merges]
         return sums
 
     def groups(self, undone: np.ndarray) -> np.ndarray:
-        """Return each row's group without these merges. Any other merge joins the groups of its `ends`."""
+        """Return each basin's group without these merges. Any other merge joins the groups of its `ends`."""
         left, right = np.delete(self.ends, undone, axis=1)
-        return components(left, right, len(self.contact) + 1)[self.basin]
+        return components(left, right, len(self.contact) + 1)
+
+    def by_row(self, per_basin: np.ndarray) -> Array:
+        """Give each row its basin's entry."""
+        return beside(self.basin, per_basin)[self.basin]
 
     def positions(self) -> np.ndarray:
-        """Return the place of each row's basin in an order where those that merge early lie together."""
+        """Return each basin's place in an order where those that merge early lie together."""
         count, position = np.ones(len(self.contact) + 1, np.intp), np.zeros(len(self.contact) + 1, np.intp)
         for keeping, joining in (self.sides[:, merges] for merges in self.rounds):
             position[joining] = count[keeping]
             count[keeping] += count[joining]
         for keeping, joining in (self.sides[:, merges] for merges in reversed(self.rounds)):
             position[joining] += position[keeping]
-        return position[self.basin]
+        return position
 
 
 def affinity(contact: np.ndarray, depth: np.ndarray, sizes: np.ndarray, dimension: float) -> np.ndarray:
@@ -66,11 +70,11 @@ def affinity(contact: np.ndarray, depth: np.ndarray, sizes: np.ndarray, dimensio
 def build_hierarchy(stats: BasinStats, links: Links, power: float) -> Hierarchy:
     """Merge all basins. In each round, every two groups that are each other's first choice merge."""
     basin, touching = stats.peaks.basin, stats.borders
-    size, length = np.bincount(basin).astype(np.float64), np.bincount(basin, stats.length)
-    n_basins, group = len(size), np.arange(len(size))
+    size, length = stats.totals()
+    size, n_basins, group = size.astype(np.float64), len(size), np.arange(len(size))
     borders = Borders(
-        np.append(touching.left, basin[links.left]),
-        np.append(touching.right, basin[links.right]),
+        np.append(touching.left, picked(basin, links.left)),
+        np.append(touching.right, picked(basin, links.right)),
         np.append(touching.contact, np.full(len(links.left), TRACE_CONTACT)),
         np.append(touching.length, TRACE_CONTACT * power * np.log(links.distance)),
     )

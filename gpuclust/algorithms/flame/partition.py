@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from gpuclust.algorithms.flame.basins import MERGING_NEIGHBORS, BasinStats, summarize_basins
 from gpuclust.algorithms.flame.coarsening import without_clumps, without_near_copies, without_stripes
 from gpuclust.algorithms.flame.counting import Sides, choose_cuts
@@ -11,6 +9,7 @@ from gpuclust.algorithms.flame.links import Links, find_links
 from gpuclust.algorithms.flame.merging import build_hierarchy
 from gpuclust.algorithms.flame.neighborhoods import Geometry, Graph, find_peaks
 from gpuclust.algorithms.flame.outliers import OutlierLimits, far_knots, sparse_rows, with_adjacent
+from gpuclust.backends.steps.array_ops import Array
 
 _BASIN_NEIGHBORS = 4
 """A basin's peak is denser than this many neighbours. Small basins seldom straddle two clusters."""
@@ -22,10 +21,10 @@ _MANY_ROWS = 1 << 17
 class Partition:
     """The result of merging. Its arrays have an entry for each distinct row."""
 
-    cluster: np.ndarray
-    position: np.ndarray
+    cluster: Array
+    position: Array
     """An order in which rows that merge early lie together."""
-    is_outlier: np.ndarray
+    is_outlier: Array
     limits: OutlierLimits
 
 
@@ -51,7 +50,7 @@ class Merger:
         while True:
             hierarchy = build_hierarchy(stats, self.links, self.power)
             is_outlier, limits = sparse_rows(view, stats, hierarchy, copies, self.power)
-            if stats.peaks.count == 1 or np.sum(~is_outlier[stats.peaks.supports]) >= (n_clusters or 1):
+            if stats.peaks.count == 1 or (~is_outlier[stats.peaks.supports]).sum() >= (n_clusters or 1):
                 break
             stats = self._summarize(stats.peaks.count - 1)
         # What is left of background noise lies among outliers, and must not count as a cluster.
@@ -60,8 +59,8 @@ class Merger:
         is_outlier |= far_knots(hierarchy, sides, undone, copies, stats.dimension)
         place = slice(None) if view is self.graph else view.distinct[self.graph.rows]
         return Partition(
-            hierarchy.groups(undone)[place],
-            hierarchy.positions()[place],
+            hierarchy.by_row(hierarchy.groups(undone))[place],
+            hierarchy.by_row(hierarchy.positions())[place],
             is_outlier[place],
             OutlierLimits(limits.count, limits.distance[place]),
         )

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from gpuclust._progress import Tick
 from gpuclust.algorithms.flame.memberships import largest_membership, solve_memberships
 from gpuclust.algorithms.flame.neighborhoods import DensityPeaks, find_peaks
 from gpuclust.algorithms.flame.outliers import PUBLISHED_THRESHOLD, OutlierLimits, published_outliers
 from gpuclust.algorithms.flame.partition import Merger, Partition
+from gpuclust.backends.steps.array_ops import Array, SparseTable, beside
 from gpuclust.backends.steps.memberships import MembershipSolver
 
 _STRAYING = 0.05
@@ -35,9 +35,9 @@ class FixedRows:
     """The distinct rows whose memberships are fixed, under some number of neighbours."""
 
     peaks: DensityPeaks
-    supports: np.ndarray
+    supports: Array
     """The peaks that are no outliers."""
-    is_outlier: np.ndarray
+    is_outlier: Array
     limits: OutlierLimits | None
 
 
@@ -46,8 +46,8 @@ class FlameSolution:
     """The result on the distinct rows."""
 
     fixed: FixedRows
-    memberships: csr_array
-    labels: np.ndarray
+    memberships: SparseTable
+    labels: Array
 
 
 def solve_flame(
@@ -62,17 +62,17 @@ def solve_flame(
     merger = mergers[-1] if len(mergers[-1].stats.peaks.supports) >= (wanted or 1) else mergers[0]
     graph, partition = merger.graph, merger.partition(wanted)
 
-    def solve(fixed: FixedRows, cluster: np.ndarray) -> FlameSolution:
+    def solve(fixed: FixedRows, cluster: Array) -> FlameSolution:
         # Clusters are numbered in the order of their first supporting objects.
         _, first, cluster = np.unique(cluster, return_index=True, return_inverse=True)
-        column = np.full(len(graph.rows), len(first), np.int32)
+        column = np.full_like(graph.rows, len(first), np.int32)
         column[fixed.supports] = np.argsort(np.argsort(first))[cluster]
         column = column[fixed.peaks.supports][fixed.peaks.basin]
         column[fixed.is_outlier] = len(first)
         memberships = solve_memberships(
             graph,
             fixed.peaks.count,
-            np.append(fixed.supports, np.flatnonzero(fixed.is_outlier)),
+            np.concatenate([fixed.supports, np.flatnonzero(fixed.is_outlier)]),
             column,
             partition.position[fixed.peaks.supports][fixed.peaks.basin],
             n_clusters=len(first),
@@ -81,7 +81,7 @@ def solve_flame(
             solver_class=solver_class,
             tick=tick,
         )
-        return FlameSolution(fixed, memberships, largest_membership(memberships))
+        return FlameSolution(fixed, memberships, beside(column, largest_membership(memberships)))
 
     most = min(plan.n_neighbors, graph.neighbors.shape[1])
     if n_clusters is None:
@@ -91,7 +91,7 @@ def solve_flame(
     while True:
         fixed = _supporting_most(mergers[0], partition, most, plan.outlier_threshold)
         solution = solve(fixed, partition.cluster[fixed.supports])
-        number = np.full(partition.cluster.max() + 1, -1)
+        number = np.zeros(int(partition.cluster.max()) + 1, int, like=graph.rows) - 1
         number[partition.cluster[fixed.supports]] = solution.labels[fixed.supports]
         straying = (solution.labels != number[partition.cluster]) & ~partition.is_outlier
         if np.mean(straying) <= _STRAYING or fixed.peaks.count <= merger.stats.peaks.count:
@@ -105,7 +105,7 @@ def _fixed_rows(plain: Merger, partition: Partition, count: int, threshold: floa
         peaks = find_peaks(graph, count, graph.copies)
     limits: OutlierLimits | None
     if threshold is None:
-        is_outlier, limits = np.zeros(len(graph.rows), bool), None
+        is_outlier, limits = np.zeros_like(graph.rows, bool), None
     elif isinstance(threshold, str):
         is_outlier, limits = partition.is_outlier, partition.limits
     else:

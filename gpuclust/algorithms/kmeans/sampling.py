@@ -30,7 +30,7 @@ def search_sample(
     weight, total = costs.weight[0], costs.cost.sum()
     floor = np.divide(size / 2 / np.count_nonzero(weight), weight, out=np.zeros(len(rough)), where=weight > 0)
     drawn = data.run(draw_rows, rough, size / 2 / total if total else 0.0, floor, int(rng.integers(2**63)))
-    return data.wrap_working_rows(data.take(drawn.index), drawn.weight / drawn.weight.max())
+    return data.subset(drawn.index, drawn.weight / drawn.weight.max()).gathered(always=True)
 
 
 def _rough_centers(data: Source, k: int, most_rows: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,17 +1,18 @@
 """The approximate neighbour search on a GPU. A block compares a cell with some of its visitors."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from gpuclust.backends.cuda import runtime
+from gpuclust.backends.cuda.array_ops import DeviceTable, beside, repeated, sorted_by_group
 from gpuclust.backends.cuda.distances import metric_of
 from gpuclust.backends.cuda.neighbors import MERGE_RANGES, SEARCH_TILES
 from gpuclust.backends.cuda.runtime import DeviceArray, ceil_div
 from gpuclust.backends.cuda.shapes import SIZES, THREADS
 from gpuclust.backends.cuda.source import DeviceSource
-from gpuclust.backends.index_records import grouped_by_label, rows_by_label
+from gpuclust.backends.source import PerRow
 from gpuclust.backends.space import Distance
 from gpuclust.backends.steps import cells as steps
+from gpuclust.backends.steps.array_ops import SparseTable
 from gpuclust.host.threads import split_rows
 
 _BATCH_BYTES = 1 << 30
@@ -20,28 +21,31 @@ _BATCH_BYTES = 1 << 30
 @steps.search_cells.on("cuda")
 def search_cells(
     data: DeviceSource,
-    cells: np.ndarray,
+    cells: PerRow,
     queries: DeviceSource,
-    own_cells: np.ndarray,
-    visits: csr_array,
+    own_cells: PerRow,
+    visits: SparseTable,
     count: int,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[PerRow, PerRow]:
     (n, n_cells), d, dtype = visits.shape, data.n_features, data.space.dtype
-    order, bounds = rows_by_label(cells, n_cells)
-    rows, asking = data.gather(order), runtime.on_current_device(queries.whole())
-    distances, indices = np.empty((n, count), dtype), np.empty((n, count), np.int32)
-    # A visit takes a copy of its query, and a list of neighbours.
-    query_bytes = int(np.diff(visits.indptr).max()) * ((d + count) * dtype.itemsize + 4 * count + 16)
-    query_work = max(float(np.diff(bounds)[visits.indices].sum()), n) / n * (2 * d + 3)
+    asking = runtime.on_current_device(queries.whole())
+    entries, columns, starts = (beside(asking, part) for part in (visits.data, visits.indices, visits.indptr))
+    visits = DeviceTable(entries, columns, starts, n_cells)
+    order, bounds = sorted_by_group(beside(asking, cells), n_cells)
+    rows, names = data.gather(order), order.astype(np.int32)
+    distances, indices = runtime.empty((n, count), dtype), runtime.empty((n, count), np.int32)
+    # A visit takes a copy of its query, a list of neighbours, and its places in a few orders.
+    query_bytes = int(np.diff(starts).max()) * ((d + count) * dtype.itemsize + 4 * count + 64)
+    query_work = max(int(np.diff(bounds).take(columns).sum()), n) / n * (2 * d + 3)
     most = min(
         min(_BATCH_BYTES, runtime.free_bytes() // 2) // query_bytes, int(data.work_per_wait / query_work)
     )
-    together = grouped_by_label(own_cells, n_cells)
+    together, bounds = np.argsort(beside(asking, own_cells), kind="stable"), runtime.download(bounds)
     for part in split_rows(n, most):
         group = together[part]
         distances[group], found = _search(data, rows, bounds, asking, group, visits[group], count)
-        indices[group] = order.take(found, mode="clip")
-    return distances, indices
+        indices[group] = names.take(np.minimum(found, len(names) - 1))
+    return queries.deliver(distances), queries.deliver(indices)
 
 
 def _search(
@@ -49,15 +53,15 @@ def _search(
     rows: DeviceArray,
     bounds: np.ndarray,
     asking: DeviceArray,
-    group: np.ndarray,
-    visits: csr_array,
+    group: DeviceArray,
+    visits: DeviceTable,
     count: int,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[DeviceArray, DeviceArray]:
     """Search for the queries at `group`. Their i-th visits fill the i-th of the ranges to be merged."""
     n, cupy, kind, lengths = len(group), runtime.cupy(), data.space.distance, np.diff(visits.indptr)
-    visitor = np.repeat(np.arange(n), lengths)
-    slots = (np.arange(len(visitor)) - visits.indptr[visitor]) * n + visitor
-    by_cell, ends = rows_by_label(visits.indices, visits.shape[1])
+    by_cell, ends = sorted_by_group(visits.indices, visits.shape[1])
+    visitor, ends = repeated(cupy.arange(n), lengths).take(by_cell), runtime.download(ends)
+    slots = (by_cell - visits.indptr.take(visitor)) * n + visitor
     blocks = -(-np.diff(ends) // SIZES.BOX_ROWS)
     cell = np.repeat(np.arange(len(blocks)), blocks)
     first = ends[cell] + SIZES.BOX_ROWS * (np.arange(len(cell)) - (blocks.cumsum() - blocks)[cell])
@@ -65,7 +69,7 @@ def _search(
 
     shape = int(lengths.max()), n, count
     values, numbers = cupy.full(shape, np.inf, rows.dtype), cupy.full(shape, 2**31 - 1, np.int32)
-    visitors = cupy.take(asking, runtime.upload(group[visitor[by_cell]], np.int64), axis=0)
+    visitors = asking.take(group.take(visitor), axis=0)
     inputs = {
         "queries": visitors,
         "n_queries": len(visitors),
@@ -73,7 +77,7 @@ def _search(
         "n": len(rows),
         "d": rows.shape[1],
     }
-    plan = {"jobs": runtime.upload(jobs, np.int64), "slots": runtime.upload(slots[by_cell], np.int64)}
+    plan = {"jobs": runtime.upload(jobs, np.int64), "slots": slots}
     partial = {"count": count, "root": False, "unit": 1.0, "distances": values, "indices": numbers}
     launch = SEARCH_TILES[rows.dtype, metric_of(kind)]
     launch(len(jobs), THREADS, **inputs, **plan, own=False, span=len(rows), first_block=0, **partial)
@@ -82,4 +86,4 @@ def _search(
     out = partial | {"root": kind == Distance.EUCLIDEAN, "distances": distances, "indices": indices}
     parts = {"values": values, "numbers": numbers, "ranges": shape[0], "n_queries": n}
     MERGE_RANGES[rows.dtype](ceil_div(n, THREADS), THREADS, **parts, **out)
-    return runtime.download(distances), runtime.download(indices)
+    return distances, indices

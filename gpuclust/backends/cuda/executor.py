@@ -4,6 +4,7 @@ from typing import Any
 
 # Importing these registers their versions.
 from gpuclust.backends.cuda import (  # noqa: F401
+    array_ops,
     cells,
     centers,
     distances,

@@ -1,6 +1,6 @@
 """FLAME's memberships on a GPU: the host code of ``flame_memberships.cu``."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -40,17 +40,23 @@ class SweepSolver(MembershipSolver):
         self._width = min(BLOCK_COLUMNS, 1 << (system.n_columns - 1).bit_length())
         self.batch_columns = BLOCK_COLUMNS * int(np.clip(_BATCH_BYTES // (16 * BLOCK_COLUMNS * n), 1, 4096))
         stride = count if len(system.weights) > 1 else 0
-        neighbors, weights = runtime.upload(system.neighbors), runtime.upload(system.weights)
         self._graph = {
-            "neighbors": neighbors,
-            "weights": weights,
+            "neighbors": system.neighbors,
+            "weights": system.weights,
             "weight_stride": stride,
             "n": n,
             "count": count,
         }
-        self._initial = runtime.upload(system.initial_column)
         self._work_per_wait = runtime.work_per_wait(np.dtype(np.float32))
         self._longest_walk = self._bound_lengths()
+
+    @cached_property
+    def _host_solver(self) -> MembershipSolver:
+        system = self.system
+        neighbors, weights, initial = map(
+            runtime.download, (system.neighbors, system.weights, system.initial_column)
+        )
+        return MembershipSolver(MembershipSystem(neighbors, weights, initial, system.n_columns))
 
     def _sweeps_between_checks(self, done: int, cells: int) -> int:
         """Check ever more rarely, as each check makes the host wait."""
@@ -70,15 +76,21 @@ class SweepSolver(MembershipSolver):
                 before, after = after, before
             steps += sweeps
             if not runtime.download(unsettled)[0]:
-                return 2 * float(runtime.download(before).max())
+                return 2 * float(before.max())
         return None
 
     def corrections(self, columns: range, error: float, floor: float) -> list[Corrections]:
         if self._longest_walk is None or error / self._longest_walk < 10 * LEAST_RESIDUAL:
-            return super().corrections(columns, error, floor)
+            return [
+                piece.moved(runtime.upload) for piece in self._host_solver.corrections(columns, error, floor)
+            ]
         n, width = len(self.system.initial_column), self._width
         grid = ceil_div(n, SIZES.STRETCH), ceil_div(len(columns), width)
-        system = self._graph | {"initial": self._initial, "first_column": columns.start, "width": width}
+        system = self._graph | {
+            "initial": self.system.initial_column,
+            "first_column": columns.start,
+            "width": width,
+        }
         wanted, slot_of = (runtime.zeros(grid[0] * grid[1], np.int32) for _ in range(2))
         values, patches, done = None, None, 0
         while True:
@@ -102,18 +114,19 @@ class SweepSolver(MembershipSolver):
             del grown, spare
         if patches is None:
             return []
-        return self._download(values, patches, columns.start, floor)
+        return [self._above(floor, values, patches, columns.start)]
 
-    def _download(
-        self, values: DeviceArray, patches: DeviceArray, first: int, floor: float
-    ) -> list[Corrections]:
-        n, tables, found = len(self.system.initial_column), runtime.download(values), []
-        block, stretch = np.divmod(runtime.download(patches), ceil_div(n, SIZES.STRETCH))
-        blocks, starts = np.unique(block, return_index=True)
-        for number, start, stop in zip(blocks.tolist(), starts, [*starts[1:], len(block)], strict=True):
-            rows = (stretch[start:stop, None] * SIZES.STRETCH + np.arange(SIZES.STRETCH)).ravel()
-            rows, column = rows[rows < n], first + number * self._width
-            table = tables[start:stop].reshape(-1, self._width)[: len(rows)]
-            table -= self.system.initial_column[rows, None] == np.arange(column, column + self._width)
-            found.append(Corrections.above(floor, rows, column, table))
-        return found
+    def _above(self, floor: float, values: DeviceArray, patches: DeviceArray, first: int) -> Corrections:
+        """Return the patches' values that differ from the initial guess by more than `floor`."""
+        initial, width = self.system.initial_column, self._width
+        block, stretch = np.divmod(patches, ceil_div(len(initial), SIZES.STRETCH))
+        rows = stretch[:, None] * SIZES.STRETCH + np.arange(SIZES.STRETCH, like=patches)
+        columns = block[:, None] * width + np.arange(first, first + width, like=patches)
+        # Places past the last row hold 0, and no column is their guess.
+        guess = np.where(rows < len(initial), initial.take(np.minimum(rows, len(initial) - 1)), -1)
+        values -= guess[:, :, None] == columns[:, None]
+        kept = np.flatnonzero((values > floor) | (values < -floor))
+        kept = kept.take(np.argsort(rows.take(kept // width), kind="stable"))
+        found, sizes = np.unique(rows.take(kept // width), return_counts=True)
+        column = columns[kept // (SIZES.STRETCH * width), kept % width]
+        return Corrections(found, sizes, column.astype(np.int32), values.take(kept))

@@ -11,7 +11,7 @@ from gpuclust.backends.cuda.distances import METRICS, metric_of
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
 from gpuclust.backends.cuda.shapes import SIZES, THREADS, WARP
 from gpuclust.backends.cuda.source import DeviceSource
-from gpuclust.backends.source import PerRow
+from gpuclust.backends.source import PerRow, Source
 from gpuclust.backends.space import Distance
 from gpuclust.backends.steps import neighbors as steps
 from gpuclust.host.memory import require_host_memory
@@ -57,13 +57,21 @@ def find_neighbors(
     return asking.deliver(out["distances"]), asking.deliver(out["indices"])
 
 
+@steps.held_rows.on("cuda")
+def held_rows(data: DeviceSource) -> Source:
+    return data.wrap_working_rows(data.whole(), data.weights)
+
+
+steps.rows_at.on("cuda")(DeviceSource.gather)
+
+
 @steps.fingerprints.on("cuda")
-def fingerprints(data: DeviceSource) -> np.ndarray:
+def fingerprints(data: DeviceSource) -> PerRow:
     (n, d), prints = data.values.shape, runtime.empty(data.n_rows, np.uint64)
     FINGERPRINT_ROWS[data.space.dtype](
         ceil_div(n, THREADS), THREADS, rows=data.whole(), n=n, d=d, prints=prints
     )
-    return runtime.download(prints)
+    return data.deliver(prints)
 
 
 def _search_chunks(data: DeviceSource, rows: DeviceArray, queries: DeviceArray | None, out: Any) -> None:
@@ -118,8 +126,9 @@ def _boxes(rows: DeviceArray) -> DeviceArray:
 
 def _curve_through(rows: DeviceArray) -> Callable[[DeviceArray], _Sorted]:
     """Return a function that sorts rows along the curve through the cube around these."""
-    ends = runtime.download(_boxes(rows)).astype(np.float64)
-    corner, side = runtime.upload(ends.min(axis=0)), float(np.ptp(ends, axis=0).max())
+    ends = _boxes(rows).astype(np.float64)
+    corner = ends.min(axis=0)
+    side = float((ends - corner).max())
 
     def along_curve(points: DeviceArray) -> _Sorted:
         (n, d), cupy = points.shape, runtime.cupy()

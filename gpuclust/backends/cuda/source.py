@@ -111,15 +111,29 @@ class DeviceSource(Source):
             runtime.download(self.gather(indices[start : start + step]), taken[start : start + step])
         return taken
 
-    def gather(self, indices: np.ndarray) -> DeviceArray:
+    @on_own_device
+    def subset(self, indices: PerRow, weights: np.ndarray | None = None) -> Source:
+        """Rows from the device stay there, if they fit. `indices` may be there too."""
+        n_bytes = len(indices) * self.n_features * self.space.dtype.itemsize
+        if self.on_host or (n_bytes > _ALWAYS_HELD and not self._fits(n_bytes)):
+            return super().subset(self.to_host(indices), weights)
+        if weights is None and self.weights is not None:
+            weights = self.weights[self.to_host(indices)]
+        return self.wrap_working_rows(self.gather(indices), weights)
+
+    def gather(self, indices: PerRow) -> DeviceArray:
         """Return the working rows at these positions, on the device."""
         out = runtime.empty((len(indices), self.n_features), self.space.dtype)
+        if self._held is None and self._raw is None:
+            self._convert(self._upload(self.values[self.to_host(indices)]), None, out)
+            return out
+        picks = (
+            runtime.upload(indices, np.int64) if isinstance(indices, np.ndarray) else indices.astype(np.int64)
+        )
         if self._held is not None:
-            _copy_rows(self._held, runtime.upload(indices, np.int64), out)
-        elif self._raw is not None:
-            self._convert(self._raw, runtime.upload(indices, np.int64), out)
+            _copy_rows(self._held, picks, out)
         else:
-            self._convert(self._upload(self.values[indices]), None, out)
+            self._convert(self._raw, picks, out)
         return out
 
     @property

@@ -17,7 +17,7 @@ from gpuclust.host.threads import for_each, split_rows
 def search_cells(
     data: DenseSource, cells: np.ndarray, queries: Any, own_cells: np.ndarray, visits: csr_array, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return, on the host, each query's `count` nearest rows among those of the cells that it visits.
+    """Return, where `queries` lives, each query's `count` nearest rows in the cells that it visits.
 
     `cells` holds each row's cell, and `visits` is (queries, cells). Queries with the same entry in
     `own_cells` visit much the same cells. Where those hold too few rows, the last distance is infinite.

@@ -1,6 +1,7 @@
 """FLAME's linear system, and its solution by SciPy: a sparse factorisation or a Krylov method."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
 from gpuclust.backends.step import Versioned
+from gpuclust.backends.steps.array_ops import Array
 from gpuclust.host.blas import serial_blas
 
 _FACTOR_WORK = 1e10
@@ -23,17 +25,17 @@ BLOCK_COLUMNS = 16
 
 @dataclass
 class MembershipSystem:
-    """FLAME's linear system, on the host. Rows that are near in number are near in space, and so are columns.
+    """FLAME's linear system. Rows that are near in number are near in space, and so are columns.
 
     A fixed row has full membership of its `initial_column`. Any other row has the weighted mean of its
     neighbours' memberships. These are the chances that a random walk stops at each column.
     """
 
-    neighbors: np.ndarray
+    neighbors: Array
     """(n, K) int32. A fixed row lists only itself."""
-    weights: np.ndarray
+    weights: Array
     """(n, K) float64, or (1, K) for weights that all rows share. They sum to 1."""
-    initial_column: np.ndarray
+    initial_column: Array
     """(n,) int32: a first guess at each row's column, which is right for the fixed rows."""
     n_columns: int
 
@@ -47,11 +49,15 @@ class MembershipSystem:
 class Corrections:
     """Sparse entries of some columns, row by row."""
 
-    rows: np.ndarray
+    rows: Array
     """Each at most once, in any order."""
-    sizes: np.ndarray
-    columns: np.ndarray
-    values: np.ndarray
+    sizes: Array
+    columns: Array
+    values: Array
+
+    def moved(self, move: Callable[[Array], Array]) -> "Corrections":
+        """Return the entries in another place."""
+        return Corrections(*map(move, (self.rows, self.sizes, self.columns, self.values)))
 
     @classmethod
     def above(cls, floor: float, rows: np.ndarray, first_column: int, table: np.ndarray) -> "Corrections":
@@ -75,7 +81,7 @@ def _transitions(system: MembershipSystem) -> csr_array:
 class MembershipSolver:
     """Solves over all rows, however local the memberships are. Other back ends leave slow walks to it.
 
-    A residual of at most r in every row leaves an error of at most r times the longest expected system.
+    A residual of at most r in every row leaves an error of at most r times the longest expected walk.
     Solvers bound that length and stop on the residual, as a small step alone proves nothing.
     """
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from gpuclust.backends.dense import Block, DenseSource
-from gpuclust.backends.source import PerRow
+from gpuclust.backends.source import PerRow, Source
 from gpuclust.backends.space import Distance
-from gpuclust.backends.step import Step, Versioned, row_map
+from gpuclust.backends.step import Composite, Step, Versioned, row_map
 from gpuclust.backends.steps.distances import block_distances
 from gpuclust.host.blas import product
 from gpuclust.host.least import least_in_columns, least_of_lists, upper_bound
@@ -61,6 +61,18 @@ def find_neighbors(
     if unit != 1:  # the unit alone can be beyond float32
         np.multiply(distances, np.float64(unit), out=distances, casting="same_kind")
     return distances, indices
+
+
+@Composite
+def held_rows(data: Source) -> Source:
+    """Return the rows as a source whose per-row results stay where the back end works."""
+    return data
+
+
+@Composite
+def rows_at(data: Source, indices: PerRow) -> PerRow:
+    """Return the working rows at these positions, where the back end works."""
+    return data.take(indices)
 
 
 @row_map(lambda data: data.ranges(data.n_features, 1 << 16), lambda _: Output((), np.uint64, "The hashes"))
