@@ -185,3 +185,15 @@ def test_rows_stored_by_column_are_read_as_they_are(n, d, dtype):
     assert np.array_equal(data.whole(), X)
     X[-1, -1] = np.nan
     assert data.run(scan, "euclidean").bad_cell == (n - 1, d - 1)
+
+
+@pytest.mark.parametrize("offset", [0, 30, 1e5])
+def test_fuzzy_sums_of_wide_rows_keep_the_digits_of_each_cluster(backend, offset):
+    rng = np.random.default_rng(0)
+    X = (rng.standard_normal((1500, 37)) + offset * (np.arange(1500) % 7)[:, None]).astype(np.float32)
+    centers = np.stack([X[j::7].mean(axis=0) for j in range(7)])
+    sums = open_data(X, backend=backend).run(fuzzy_sums, centers[None], 2.0)
+    u = 1 / cdist(X, centers, "sqeuclidean")
+    pull = (u / u.sum(axis=1, keepdims=True)) ** 2
+    expected = pull.T @ X.astype(float) / pull.sum(axis=0)[:, None]
+    assert_close(sums.total[0] / sums.weight[0, :, None], expected, 0, 1e-4)

@@ -66,6 +66,10 @@ for dtype, d in (("f8", 45), ("f4", 3)):
     X = np.random.default_rng(0).random((9001, d)).astype(dtype)
     fits = [gpuclust.KMeans(70, init=X[:70], max_iter=6, backend=b).fit(X) for b in ("numpy", "numba")]
     print(np.array_equal(fits[0].labels_, fits[1].labels_))
+for unit in (1e-25, 1, 1e25):
+    X, y = np.random.default_rng(0).random((150, 2)).round(1) * unit, np.arange(150) % 40
+    a, b = (gpuclust.metrics.silhouette_samples(X, y, backend=b) for b in ("numpy", "numba"))
+    assert np.abs(a - b).max() < 2e-15
 """
     environment = {
         "NUMBA_CPU_NAME": cpu_name,

@@ -6,7 +6,7 @@ from gpuclust.backends.dense import DenseSource
 from gpuclust.backends.numba.centers import LEAST_RANGE_WORK, row_work
 from gpuclust.backends.numba.jit import kernel
 from gpuclust.backends.numba.simd import lane_count, lanes, sqrt, store_first, widen
-from gpuclust.backends.numba.tiles import distances_to_four, tiled
+from gpuclust.backends.numba.tiles import distances_to_six, tiled
 from gpuclust.backends.space import Distance
 from gpuclust.backends.steps import distances as steps
 from gpuclust.host.memory import host_result
@@ -25,11 +25,11 @@ def write_distances(
     out: np.ndarray,
 ) -> None:
     """Write columns `start` to `stop` of `out`, which are the rows in `tiles`."""
-    for first in range(0, len(rows), 4):
+    for first in range(0, len(rows), 6):
         for column in range(start, stop, lanes(rows)):
-            four = distances_to_four(tiles, (column - start) * rows.shape[1], rows, first, manhattan)
-            for j in range(4):
-                distance = sqrt(four[j]) if root else four[j]
+            six = distances_to_six(tiles, (column - start) * rows.shape[1], rows, first, manhattan)
+            for j in range(6):
+                distance = sqrt(six[j]) if root else six[j]
                 at = min(first + j, len(rows) - 1) * out.shape[1] + column
                 if unit == 1:
                     store_first(out, at, distance, stop - column)
@@ -42,7 +42,9 @@ def all_distances(data: DenseSource, other: DenseSource, kind: Distance, unit: f
     out, d = host_result(data.n_rows, steps.distances_output(data, other.n_rows)), data.n_features
     width, manhattan, root = lane_count(out.dtype), kind == Distance.MANHATTAN, kind == Distance.EUCLIDEAN
     piece = width * max(1, min(other.n_rows + width, (1 << 19) // out.itemsize // d) // width)
-    height = max(256, min(4 * LEAST_RANGE_WORK // int(row_work(data, piece)), (1 << 21) // d))
+    # Each range makes its own tiles, which it should then use many times.
+    wanted = max(4 * LEAST_RANGE_WORK // int(row_work(data, piece)), min(data.n_rows // 8, 1536))
+    height = max(256, min(wanted, (1 << 21) // d))
     other.cache_working_copy()
 
     def work(cell: tuple[slice, int]) -> None:

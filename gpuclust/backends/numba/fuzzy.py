@@ -6,14 +6,17 @@ import numpy as np
 
 from gpuclust.backends.dense import Block, DenseSource, read_only
 from gpuclust.backends.numba.centers import center_ranges, loop_weights
-from gpuclust.backends.numba.jit import inlined, kernel, scratch
+from gpuclust.backends.numba.jit import helper, inlined, kernel, scratch
+from gpuclust.backends.numba.nearest import own_square
 from gpuclust.backends.numba.power import power
 from gpuclust.backends.numba.simd import (
+    consecutive,
     fma,
     item,
     lane_count,
     lane_numbers,
     lanes,
+    least,
     load,
     load_first,
     minimum,
@@ -23,9 +26,21 @@ from gpuclust.backends.numba.simd import (
     where,
     widen,
 )
-from gpuclust.backends.numba.tiles import distances_to_four, fill_tile
+from gpuclust.backends.numba.tiles import distances_to_four, distances_to_six, fill_tile
 from gpuclust.backends.records import FuzzySums
 from gpuclust.backends.steps import fuzzy as steps
+
+_PRODUCT_REACH = 32**2
+"""Rows this many times nearer to a centre, in squares, than it is to the middle would lose over 5 bits."""
+
+
+@inlined
+def _keep(squares: Any, nearest: Any, out: np.ndarray, to: int, stride: int) -> Any:
+    """Write a tuple of vectors, and return the least of them and `nearest`."""
+    for j in range(len(squares)):
+        store(out, to + j * stride, squares[j])
+        nearest = minimum(squares[j], nearest)
+    return nearest
 
 
 @inlined
@@ -44,11 +59,17 @@ def _shares(
     A membership is s / Σ s. `out` has room for three more centres.
     """
     nearest = splat(tile, np.inf)
-    for first in range(0, len(centers), 4):
-        four = distances_to_four(tile, at, centers, first, False)
-        for j in range(4):
-            store(out, to + (first + j) * stride, four[j])
-            nearest = minimum(four[j], nearest)
+    # As many sixes as leave whole fours.
+    pairs = (len(centers) + 1) // 2
+    sixes = max(0, pairs // 3 - (pairs // 3 + pairs) % 2)
+    for first in range(0, 6 * sixes, 6):
+        nearest = _keep(
+            distances_to_six(tile, at, centers, first, False), nearest, out, to + first * stride, stride
+        )
+    for first in range(6 * sixes, len(centers), 4):
+        nearest = _keep(
+            distances_to_four(tile, at, centers, first, False), nearest, out, to + first * stride, stride
+        )
     summed = splat(tile, 0)
     for center in range(len(centers)):
         square = load(out, to + center * stride)
@@ -88,6 +109,55 @@ def _pull_features(
             sums[center, f + offset] -= pulled
 
 
+@helper
+def _find_middle(centers: np.ndarray, middle: np.ndarray) -> float:
+    """Add the centres' mean to a row of zeros, and return the greatest squared distance from it to a centre."""
+    reach = 0.0
+    for center in range(len(centers)):
+        for f in range(centers.shape[1]):
+            middle[0, f] += centers[center, f] / len(centers)
+    for center in range(len(centers)):
+        reach = max(reach, own_square(centers, center, middle, 0))
+    return reach
+
+
+@helper
+def _pull_rows(
+    rows: np.ndarray,
+    start: int,
+    count: int,
+    pulls: np.ndarray,
+    stride: int,
+    centers: np.ndarray,
+    middle: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Add pulled differences by a product about `middle`. Each centre's `pulls` end on their sum."""
+    k, d, width = len(sums), rows.shape[1], lanes(rows)
+    for step in range(0, d, width):
+        f = min(step, d - width)  # the last vector overlaps the one before
+        for center in range(0, k, 6):
+            six = consecutive(center, k, 6)
+            a = b = c = e = g = h = splat(rows, 0)
+            for row in range(count):
+                x = load(rows, (start + row) * d + f) - load(middle, f)
+                a = fma(x, item(pulls, six[0] * stride + row), a)
+                b = fma(x, item(pulls, six[1] * stride + row), b)
+                c = fma(x, item(pulls, six[2] * stride + row), c)
+                e = fma(x, item(pulls, six[3] * stride + row), e)
+                g = fma(x, item(pulls, six[4] * stride + row), g)
+                h = fma(x, item(pulls, six[5] * stride + row), h)
+            for j, pulled in enumerate((a, b, c, e, g, h)):
+                if center + j < k:
+                    shift, at = (
+                        load(middle, f) - load(centers, (center + j) * d + f),
+                        (center + j) * (d + 1) + f,
+                    )
+                    moved = fma(shift, item(pulls, (center + j + 1) * stride - 1), pulled)
+                    fresh = widen(where(lane_numbers(rows) >= step - f, moved, 0))
+                    store(sums, at, load_first(sums, at, width, fresh) + fresh)
+
+
 @kernel
 def add_pulls(
     rows: np.ndarray,
@@ -95,24 +165,27 @@ def add_pulls(
     centers: np.ndarray,
     m: float,
     sums: np.ndarray,
+    middle: np.ndarray,
     tiles: np.ndarray,
     pulls: np.ndarray,
 ) -> float:
     """Add Σ w u^m (x − v) and, last, Σ w u^m to the (k, d + 1) `sums`, and return J.
 
     Summing differences from the centre keeps short float32 sums accurate however far out a cluster lies.
+    A product about the centres' middle is faster. It serves the chunks in which it loses only a few bits.
     """
     k, d, width = len(centers), rows.shape[1], lanes(rows)
     # Strides are odd numbers of vectors: powers of two would crowd a loop's reads into a few cache sets.
     pitch = d | 1
     chunk = len(tiles) // pitch
     stride = chunk + width
-    objective = widen(splat(rows, 0))
+    objective, reach = widen(splat(rows, 0)), _find_middle(centers, middle) if d >= width else np.inf
     for start in range(0, len(rows), chunk):
-        count = min(chunk, len(rows) - start)
+        count, closest = min(chunk, len(rows) - start), splat(rows, np.inf)
         for first in range(0, count, width):
             fill_tile(rows, start + first, tiles, first * pitch)
             nearest, summed = _shares(tiles, first * pitch, centers, m, True, pulls, first, stride)
+            closest = minimum(nearest, closest)
             factor = 1 / (summed * summed) if m == 2 else power(summed, -m)
             if len(weights):
                 factor *= load_first(weights, start + first, count - first, rows)
@@ -120,16 +193,21 @@ def add_pulls(
             objective = fma(widen(nearest), widen(summed * factor), objective)
             for center in range(k):
                 store(pulls, center * stride + first, load(pulls, center * stride + first) * factor)
-        for f in range(0, d if d > 2 else 0, 4):
-            for center in range(k):
-                _pull_features(tiles, pitch, pulls, stride, count, centers, center, f, 4, sums)
-        for center in range(k if d <= 2 else 0):
-            _pull_features(tiles, pitch, pulls, stride, count, centers, center, 0, 2, sums)
         for center in range(k):
             pull = splat(rows, 0)
             for first in range(0, count, width):
                 pull += load(pulls, center * stride + first)
+            pulls[(center + 1) * stride - 1] = total(pull)
             sums[center, d] += total(pull)
+        if reach < _PRODUCT_REACH * least(closest):
+            _pull_rows(rows, start, count, pulls, stride, centers, middle, sums)
+        elif d > 2:
+            for f in range(0, d, 4):
+                for center in range(k):
+                    _pull_features(tiles, pitch, pulls, stride, count, centers, center, f, 4, sums)
+        else:
+            for center in range(k):
+                _pull_features(tiles, pitch, pulls, stride, count, centers, center, 0, 2, sums)
     return total(objective)
 
 
@@ -158,11 +236,12 @@ def fuzzy_ranges(data: DenseSource, batch: np.ndarray, m: float) -> list[slice]:
 def fuzzy_sums(block: Block, batch: np.ndarray, m: float) -> FuzzySums:
     (starts, k, d), width = batch.shape, lane_count(batch.dtype)
     # A chunk's tiles and pulls stay in the level 2 cache.
-    chunk, sums = 2 * width * min(16, max(1, 2048 // (k + d))), np.zeros((starts, k, d + 1))
+    chunk = 2 * width * min(16, max(2, 4096 // (k + d)))
     buffers = scratch(chunk * (d | 1), batch.dtype), scratch((k + 3) * (chunk + width), batch.dtype)
+    sums, middles = np.zeros((starts, k, d + 1)), np.zeros((starts, 1, d), batch.dtype)
     objectives = [
-        add_pulls(block.rows, loop_weights(block), centers, float(m), own, *buffers)
-        for centers, own in zip(read_only(batch), sums, strict=True)
+        add_pulls(block.rows, loop_weights(block), centers, float(m), own, middle, *buffers)
+        for centers, own, middle in zip(read_only(batch), sums, middles, strict=True)
     ]
     return FuzzySums.of_offsets(sums, batch, np.array(objectives))
 

@@ -108,7 +108,7 @@ def screen_by_rows(
 
 
 @inlined
-def _own_square(rows: np.ndarray, row: int, centers: np.ndarray, label: int) -> Any:
+def own_square(rows: np.ndarray, row: int, centers: np.ndarray, label: int) -> Any:
     """Return a row's squared distance to one centre, in the centres' dtype."""
     d = rows.shape[1]
     if d > _SCALAR_FEATURES:
@@ -123,7 +123,7 @@ def _own_square(rows: np.ndarray, row: int, centers: np.ndarray, label: int) -> 
 def own_squares(rows: np.ndarray, centers: np.ndarray, labels: np.ndarray, squares: np.ndarray) -> None:
     """Write each row's squared distance to the centre that its label names."""
     for row in range(len(rows)):
-        squares[row] = _own_square(rows, row, centers, item(labels, row))
+        squares[row] = own_square(rows, row, centers, item(labels, row))
 
 
 @kernel
@@ -131,7 +131,7 @@ def sum_scatter(rows: np.ndarray, labels: np.ndarray, centers: np.ndarray, sums:
     """Add each row's distance to its own centre, and its square, to the (k, 2) `sums`."""
     for row in range(len(rows)):
         label = np.uint32(item(labels, row))
-        square = _own_square(rows, row, centers, label)
+        square = own_square(rows, row, centers, label)
         sums[label, 0] += np.sqrt(square)
         sums[label, 1] += square
 

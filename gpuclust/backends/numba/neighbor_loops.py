@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuclust.backends.numba.jit import helper, inlined, kernel
 from gpuclust.backends.numba.simd import bits, fma, item, lanes, load, lowest_bit, maximum, splat, store
-from gpuclust.backends.numba.tiles import distances_to, distances_to_four
+from gpuclust.backends.numba.tiles import distances_to, distances_to_six
 
 BLOCK_ROWS = 256
 """Rows that share a bounding box."""
@@ -101,21 +101,26 @@ def compare_blocks(
         for first in range(start, stop, width):
             wanted = -1 if asking >> ((first - start) // width) & 1 else asked
             real = (1 << min(width, stop - first)) - 1
-            for step in range(0, end - begin, 4):
+            sixes = (end - begin + 5) // 6
+            for step in range(sixes):
                 # Within a block, the tile's own rows come first: they give the tightest bounds.
-                offset = step + (first - start if mutual and not both else 0)
-                offset -= (end - begin + 3) // 4 * 4 if offset >= end - begin else 0
-                if not wanted >> (offset // width) & 1:
+                turn = step + ((first - start) // 6 if mutual and not both else 0)
+                offset = 6 * (turn - sixes if turn >= sixes else turn)
+                if not (wanted >> (offset // width) | wanted >> ((offset + 5) // width)) & 1:
                     continue
-                four = distances_to_four(tiles, first * d, rows, begin + offset, manhattan)
+                six = distances_to_six(tiles, first * d, rows, begin + offset, manhattan)
                 limit, hit = load(worst, first), 0
-                for j in range(4):
-                    hit |= bits(four[j] <= maximum(limit, item(worst, begin + offset + j) if both else -1))
+                for j in range(6):
+                    near = six[j] <= maximum(limit, item(worst, begin + offset + j) if both else -1)
+                    hit |= int(bits(near) != 0) << j
                 if not hit:
                     continue
-                for j in range(4):
-                    store(spare, j * width, four[j])
-                for row in range(begin + offset, min(begin + offset + 4, end)):
+                for j in range(6):
+                    store(spare, j * width, six[j])
+                hit &= (1 << min(6, end - begin - offset)) - 1
+                while hit:
+                    row = begin + offset + lowest_bit(hit)
+                    hit &= hit - 1
                     at = (row - begin - offset) * width
                     lanes_hit = bits(load(spare, at) <= load(worst, first))
                     while lanes_hit:

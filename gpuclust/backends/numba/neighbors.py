@@ -8,6 +8,7 @@ import numpy as np
 from gpuclust.backends.dense import read_only
 from gpuclust.backends.numba.jit import scratch
 from gpuclust.backends.numba.neighbor_loops import BLOCK_ROWS, compare_blocks, empty_heaps
+from gpuclust.backends.numba.simd import lane_count
 from gpuclust.backends.numba.tiles import tiled
 from gpuclust.backends.space import Distance
 from gpuclust.backends.steps import neighbors as steps
@@ -35,14 +36,14 @@ def search_blocks(rows: np.ndarray, queries: Any, kind: Distance, distances: Any
     tiles = tiled(asking)
     values = np.full(n_queries * count, np.inf, rows.dtype)
     numbers = np.full(n_queries * count, np.iinfo(np.int32).max, np.int32)
-    worst = scratch(len(query_boxes) * BLOCK_ROWS, rows.dtype)
+    worst = scratch(len(query_boxes) * BLOCK_ROWS + 6, rows.dtype)
     worst[:n_queries], worst[n_queries:] = np.inf, -1
     fixed = tiles, n_queries, rows, boxes, names, queries is None, kind == Distance.MANHATTAN, count
     task_pairs = max(1, int(TASK_WORK / BLOCK_ROWS**2 / (d + count + 8)))
 
     def compare(ours: np.ndarray, theirs: np.ndarray) -> None:
         pairs = np.stack(np.broadcast_arrays(ours, theirs), axis=-1).reshape(-1, 2)
-        compare_blocks(pairs, *fixed, values, numbers, worst, scratch(128, rows.dtype))
+        compare_blocks(pairs, *fixed, values, numbers, worst, scratch(6 * lane_count(rows.dtype), rows.dtype))
 
     if queries is None:
         groups = _groups(len(boxes), task_pairs)

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 from gpuclust.backends.dense import DenseSource, read_only
 from gpuclust.backends.index_records import PairSummary
-from gpuclust.backends.numba.jit import helper, inlined, kernel, scratch
+from gpuclust.backends.numba.jit import CPU_FEATURES, helper, inlined, kernel, scratch
 from gpuclust.backends.numba.simd import (
     VECTOR_BYTES,
     fma,
@@ -26,6 +26,7 @@ from gpuclust.backends.numba.simd import (
     load_first,
     maximum,
     minimum,
+    per_line,
     splat,
     sqrt,
     store,
@@ -34,16 +35,18 @@ from gpuclust.backends.numba.simd import (
     where,
     widen,
 )
-from gpuclust.backends.numba.tiles import distances_to_four, tiled
-from gpuclust.backends.numba.vectors import call, join, shuffle
+from gpuclust.backends.numba.tiles import distances_to_six, tiled
+from gpuclust.backends.numba.vectors import call, filled, join, shuffle
 from gpuclust.backends.space import Distance
 from gpuclust.backends.steps import pairs as steps
 from gpuclust.backends.steps.pairs import Band, PairReduction
 
-_HAS_ESTIMATES = VECTOR_BYTES == 128
+_HAS_ESTIMATES = "+avx2" in CPU_FEATURES
 _FEW_FEATURES = 8
-"""Up to this, float64 roots are most of the work, so half of them are computed by multiplications."""
-_HEIGHT = 8
+"""Up to this, float64 roots are most of the work, so some of them are computed by multiplications."""
+_ROOT_TURN = 2 if VECTOR_BYTES == 128 else 3
+"""One root in this many. The others keep the divider busy meanwhile."""
+_HEIGHT = 12
 _WIDTH = 512
 _PITCH = _WIDTH + 32
 """Rows of the sheet that were a power of two apart would compete for the same cache sets."""
@@ -53,17 +56,32 @@ _STRETCH_BYTES = 1 << 19
 """A stretch of later rows stays in the level 2 cache while the band passes over it."""
 
 
+def _avx512_estimate(builder: Any, register: Any) -> Any:
+    return call(builder, "x86.avx512.rsqrt14.pd.512", register.type, register, register, ir.IntType(8)(-1))
+
+
+def _avx2_estimate(builder: Any, register: Any) -> Any:
+    """Only float32 has an estimate, so a power of four is taken out of each lane, and its root put back."""
+    words, floats = ir.VectorType(ir.IntType(64), 4), ir.VectorType(ir.FloatType(), 8)
+    pattern = builder.bitcast(register, words)
+    kept = builder.and_(builder.lshr(pattern, filled(words, 29)), filled(words, (1 << 24) - 1))
+    single = builder.bitcast(builder.or_(kept, filled(words, 126 << 23)), floats)
+    estimate = builder.bitcast(call(builder, "x86.avx.rsqrt.ps.256", floats, single), words)
+    fours = builder.and_(builder.lshr(pattern, filled(words, 1)), filled(words, 1023 << 52))
+    exponent = builder.sub(filled(words, (1023 - 127 + 511) << 52), fours)
+    return builder.bitcast(builder.add(builder.shl(estimate, filled(words, 29)), exponent), register.type)
+
+
 @intrinsic
 def _inverse_root(typing: Any, vector: Any) -> Any:
-    """Return AVX-512's 14-bit estimate of 1 / √x for float64 lanes. For others the call is dead code."""
+    """Return an 11-bit estimate of 1 / √x for float64 lanes on x86. For others the call is dead code."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         if not _HAS_ESTIMATES or vector.dtype.bitwidth != 64:
             return values[0]
-        register, mask = ir.VectorType(ir.DoubleType(), 8), ir.IntType(8)(-1)
-        halves = [shuffle(builder, values[0], values[0], range(at, at + 8)) for at in (0, 8)]
-        parts = [call(builder, "x86.avx512.rsqrt14.pd.512", register, half, half, mask) for half in halves]
-        return join(builder, parts, 1)[0]
+        half, estimate = vector.count // 2, _avx512_estimate if VECTOR_BYTES == 128 else _avx2_estimate
+        registers = (shuffle(builder, values[0], values[0], range(at, at + half)) for at in (0, half))
+        return join(builder, [estimate(builder, register) for register in registers], 1)[0]
 
     return vector(vector), generate
 
@@ -74,7 +92,7 @@ def _multiplied_root(x: Any) -> Any:
     inverse = _inverse_root(x + 1e-300)  # finite at 0
     root = x * inverse
     e = fma(root, inverse, -1.0)
-    return fma(root * e, fma(fma(e, -0.3125, 0.375), e, -0.5), root)
+    return fma(root * e, fma(fma(fma(e, 35 / 128, -5 / 16), e, 3 / 8), e, -1 / 2), root)
 
 
 @inlined
@@ -86,26 +104,19 @@ def _join(a: Any, b: Any, summing: bool) -> Any:
 def _fill(
     sheet: np.ndarray, rows: np.ndarray, top: int, tiles: np.ndarray, left: int, right: int, kind: int
 ) -> None:
+    rooted = kind == Distance.EUCLIDEAN
+    shared = rooted and _HAS_ESTIMATES and per_line(rows) == 8 and rows.shape[1] <= _FEW_FEATURES
     for column in range(left, right, lanes(rows)):
-        for row in range(0, _HEIGHT, 4):
-            first = min(top + row, len(rows) - 1)
-            a, b, c, e = distances_to_four(
-                tiles, column * rows.shape[1], rows, first, kind == Distance.MANHATTAN
-            )
-            if (
-                kind == Distance.EUCLIDEAN
-                and _HAS_ESTIMATES
-                and rows.itemsize == 8
-                and rows.shape[1] <= _FEW_FEATURES
-            ):
-                a, b, c, e = sqrt(a), _multiplied_root(b), sqrt(c), _multiplied_root(e)
-            elif kind == Distance.EUCLIDEAN:
-                a, b, c, e = sqrt(a), sqrt(b), sqrt(c), sqrt(e)
-            at = row * _PITCH + column - left
-            store(sheet, at, a)
-            store(sheet, at + _PITCH, b)
-            store(sheet, at + 2 * _PITCH, c)
-            store(sheet, at + 3 * _PITCH, e)
+        for row in range(0, _HEIGHT, 6):
+            first, at = min(top + row, len(rows) - 1), row * _PITCH + column - left
+            six = distances_to_six(tiles, column * rows.shape[1], rows, first, kind == Distance.MANHATTAN)
+            if shared:
+                for j in range(6):
+                    root = _multiplied_root(six[j]) if j % _ROOT_TURN == 1 else sqrt(six[j])
+                    store(sheet, at + j * _PITCH, root)
+            else:
+                for j in range(6):
+                    store(sheet, at + j * _PITCH, sqrt(six[j]) if rooted else six[j])
 
 
 @inlined
