@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.backends.dense import Block, read_only
-from gpuclust.backends.numba.integer_screen import MOST_FEATURES, RoundedRows
+from gpuclust.backends.numba.integer_screen import MOST_FEATURES, WIDTH, RoundedRows
 from gpuclust.backends.numba.labelling import Labeller, Route, own_squares, search
 from gpuclust.backends.steps.centers import (
     assign,
@@ -148,11 +148,13 @@ def test_the_integer_screen_changes_no_label(shape, d, dtype):
         X[:] = (centers[rng.integers(0, 35, len(X))] + centers[rng.integers(35, 70, len(X))]) / 2
         X += (rng.standard_normal(X.shape) * 10 ** rng.uniform(-7, -2, (len(X), 1))).astype(dtype)
     rows, labels = read_only(X), np.empty(len(X), np.int32)
-    close = RoundedRows.blank(len(X), X.mean(axis=0), kept=False).screen(rows, centers, labels)
-    trusted = np.delete(np.arange(len(X)), close)
-    expected = search(rows, centers)[0]
-    assert np.array_equal(labels[trusted], expected[trusted])
-    assert shape != "uniform" or len(close) < len(X) / 5
+    expected, middle = search(rows, centers)[0], X.mean(axis=0)
+    for first in range(0, len(X), WIDTH):  # on one tile, the screen cannot give up
+        tile = slice(first, first + WIDTH)
+        RoundedRows.blank(WIDTH, middle, kept=False).screen(rows[tile], centers, labels[tile])
+    assert np.array_equal(labels, expected)
+    done = RoundedRows.blank(len(X), middle, kept=False).screen(rows, centers, labels)
+    assert shape != "uniform" or done == len(X)
     data = open_data(X, backend="numba")
     data.kept(Labeller).keep_rounded(data, len(centers), passes=100)
     assert np.array_equal(data.run(label_rows, data.space.centers_to_working(centers)), expected)

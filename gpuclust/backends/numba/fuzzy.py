@@ -111,7 +111,7 @@ def _pull_features(
 
 @helper
 def _find_middle(centers: np.ndarray, middle: np.ndarray) -> float:
-    """Add the centres' mean to a row of zeros, and return the greatest squared distance from it to a centre."""
+    """Add the centres' mean to a row of zeros, and return their greatest squared distance from it."""
     reach = 0.0
     for center in range(len(centers)):
         for f in range(centers.shape[1]):

@@ -1,8 +1,8 @@
 """Screens centres with 16-bit integer products, which x86 runs at two to four times the rate of floats.
 
 Rows and centres are taken about a common middle and rounded to integer vectors of length at most `_LENGTH`,
-so that no product overflows. A row's label stands only if its two best scores differ by more than all the
-rounding could explain. The other rows are searched exactly, so the labels are those of a full search.
+so that no product overflows. The centres whose scores are nearer to a row's best than all the rounding could
+explain are then measured directly, so the labels are those of a full search.
 """
 
 from dataclasses import dataclass
@@ -16,8 +16,10 @@ from numba.extending import intrinsic
 from gpuclust.backends.dense import read_only
 from gpuclust.backends.numba import simd, vectors
 from gpuclust.backends.numba.jit import CPU_FEATURES, helper, kernel, scratch
+from gpuclust.backends.numba.nearest import nearest_listed, outspent, tie_errors
 from gpuclust.backends.numba.simd import (
     bits,
+    consecutive,
     fma,
     item,
     lanes,
@@ -35,7 +37,6 @@ from gpuclust.backends.numba.simd import (
     widen,
 )
 from gpuclust.backends.numba.tiles import fill_tile, read_ahead
-from gpuclust.host.screen import distance_rounding
 
 WIDTH = simd.lane_count(np.dtype(np.int32))
 MOST_FEATURES = 4096 if "+avx2" in CPU_FEATURES else 0
@@ -66,7 +67,7 @@ def _add_products(typing: Any, sums: Any, pairs: Any, pair: Any) -> Any:
 
 @helper
 def _round_rows(
-    rows: np.ndarray, first: int, middle: np.ndarray, tiny: float, lengths: np.ndarray, halves: np.ndarray
+    rows: np.ndarray, first: int, middle: np.ndarray, lost: float, lengths: np.ndarray, halves: np.ndarray
 ) -> None:
     """Write the lengths of `WIDTH` rows from `first` on, and their rounded features, padded to pairs."""
     d, width = rows.shape[1], lanes(rows)
@@ -80,7 +81,7 @@ def _round_rows(
             read_ahead(rows, row * d + f)
             x = load(rows, row * d + f) - load(middle, f)
             squares = fma(x, x, squares)
-        lengths[row] = np.sqrt(total(squares) + d * tiny)  # with what underflow may have lost
+        lengths[row] = np.sqrt(total(squares) + lost)  # by underflow, at most
     for row in range(first, min(first + WIDTH, len(rows))):
         factor, at = splat(rows, _LENGTH / item(lengths, row)), (row - first) * (d + d % 2)
         for f in range(0, whole, width):
@@ -113,63 +114,80 @@ def _round_centers(
     return longest
 
 
+@helper
+def _score_tile(
+    pairs: np.ndarray, at: int, centers: np.ndarray, offsets: np.ndarray, slope: Any, scores: np.ndarray
+) -> Any:
+    """Write a vector of `scores` for each centre. Return the best centres, and the two best scores."""
+    depth = centers.shape[1]
+    best = second = splat(offsets, np.inf)
+    label = splat(offsets, 0)
+    for first in range(0, len(centers), 4):
+        i, j, g, h = consecutive(first, len(centers), 4)
+        a = b = c = e = splat(pairs, 0)
+        for p in range(depth):
+            if first < 8:
+                prefetch(pairs, at + WIDTH * depth + (2 * p + first // 4) * (WIDTH // 2))
+            x = load(pairs, at + p * WIDTH)
+            a = _add_products(a, x, item(centers, i * depth + p))
+            b = _add_products(b, x, item(centers, j * depth + p))
+            c = _add_products(c, x, item(centers, g * depth + p))
+            e = _add_products(e, x, item(centers, h * depth + p))
+        four = a, b, c, e
+        for step in range(4):
+            score = fma(splat(offsets, four[step]), slope, item(offsets, first + step))
+            store(scores, (first + step) * WIDTH, score)
+            second = minimum(second, maximum(score, best))
+            label = where(score < best, first + step, label)
+            best = minimum(score, best)
+    return label, best, second
+
+
 @kernel
 def _screen(
     rows: np.ndarray,
-    middle: np.ndarray,
-    tiny: float,
-    pairs: np.ndarray,
-    lengths: np.ndarray,
-    halves: np.ndarray,
-    words: np.ndarray,
+    rounded_rows: tuple[np.ndarray, ...],
     centers: np.ndarray,
-    offsets: np.ndarray,
-    longest: float,
-    direct_rounding: float,
+    rounded_centers: tuple[np.ndarray, np.ndarray, float],
+    errors: tuple[float, float],
+    spare: tuple[np.ndarray, ...],
     labels: np.ndarray,
-    close: np.ndarray,
 ) -> int:
-    """Write each row's likely label, list the close calls, and return how many there are.
+    """Write labels until close calls cost too much, and return the rows done.
 
     `words` is room for `WIDTH` rows of pairs. `halves` is the same memory as int16, and a vector more.
     """
-    depth, last, found = centers.shape[1], len(centers) - 1, 0
+    (middle, pairs, lengths), (points, offsets, longest) = rounded_rows, rounded_centers
+    (k, depth), (halves, words, scores, lists), spent = points.shape, spare, 0
+    contenders, their_lanes, listed = lists[0], lists[1], lists[2]
     # Each rounded vector is off by at most half a unit a feature. The rest covers float32 arithmetic.
     rounding = 2.02 * np.sqrt(2 * depth) / _LENGTH + 4e-6
-    for first in range(0, len(labels), WIDTH):
-        count, at = len(labels) - first, first * depth if len(pairs) > WIDTH * depth else 0
+    for first in range(0, len(rows), WIDTH):
+        count, at = len(rows) - first, first * depth if len(pairs) > WIDTH * depth else 0
         if item(lengths, first) == 0:
-            _round_rows(rows, first, middle, tiny, lengths, halves)
+            _round_rows(rows, first, middle, errors[1], lengths, halves)
             fill_tile(words, 0, pairs, at)
         length = splat(offsets, load_first(lengths, first, count, widen(splat(offsets, 0))) / longest)
-        slope = length * (-1 / _LENGTH**2)
-        best = second = splat(offsets, np.inf)
-        label = splat(offsets, 0)
-        ahead = at + WIDTH * depth
-        for j in range(0, last + 1, 4):
-            a = b = c = e = splat(pairs, 0)
-            for p in range(depth):
-                if j < 8:
-                    prefetch(pairs, ahead + (2 * p + j // 4) * (WIDTH // 2))
-                x = load(pairs, at + p * WIDTH)
-                a = _add_products(a, x, item(centers, j * depth + p))
-                b = _add_products(b, x, item(centers, min(j + 1, last) * depth + p))
-                c = _add_products(c, x, item(centers, min(j + 2, last) * depth + p))
-                e = _add_products(e, x, item(centers, min(j + 3, last) * depth + p))
-            four = a, b, c, e
-            for i in range(4):
-                score = fma(splat(offsets, four[i]), slope, item(offsets, j + i))
-                second = minimum(second, maximum(score, best))
-                label = where(score < best, j + i, label)
-                best = minimum(score, best)
+        label, best, second = _score_tile(pairs, at, points, offsets, length * (-1 / _LENGTH**2), scores)
         store_first(labels, first, label, count)
-        doubt = fma(length, rounding, (length + 1) * (length + 1) * direct_rounding + 2e-6)
-        open_lanes = ~bits(second - best > doubt) & ((1 << min(count, WIDTH)) - 1)
+        # A score is half a squared distance, which a tile would round too.
+        limit = best + fma(length, rounding, (length + 1) * (length + 1) * (errors[0] / 2) + 2e-6)
+        open_lanes, found = ~bits(second > limit) & ((1 << min(count, WIDTH)) - 1), 0
+        for center in range(k if open_lanes else 0):
+            near = ~bits(load(scores, center * WIDTH) > limit) & open_lanes
+            contenders[found], their_lanes[found] = center, near
+            found += near != 0
         while open_lanes:
-            close[found] = first + lowest_bit(open_lanes)
-            found += 1
+            lane, size = lowest_bit(open_lanes), 0
             open_lanes &= open_lanes - 1
-    return found
+            for place in range(found):
+                listed[size] = item(contenders, place)
+                size += item(their_lanes, place) >> lane & 1
+            labels[first + lane], _, cost = nearest_listed(rows, first + lane, centers, listed, size, errors)
+            spent += cost + 2 * size
+        if outspent(spent, first, k):
+            return min(first + WIDTH, len(rows))
+    return len(rows)
 
 
 @dataclass
@@ -193,15 +211,13 @@ class RoundedRows:
         start = rows.start * ((len(self.middle) + 1) // 2)
         return RoundedRows(self.middle, self.pairs[start:], self.lengths[rows])
 
-    def screen(self, rows: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Write the labels, and return the positions of the rows whose labels cannot be trusted."""
-        (k, d), depth, tiny = centers.shape, (centers.shape[1] + 1) // 2, np.finfo(rows.dtype).tiny
-        rounded, offsets = np.zeros((k, 2 * depth), np.int16), np.full(k + 3, np.inf, np.float32)
-        longest = _round_centers(read_only(centers), self.middle, rounded, offsets)
-        close, room = np.empty(len(labels), np.int64), scratch(WIDTH * (depth + 1), self.pairs.dtype)
-        spare = room.view(np.int16), room[: WIDTH * depth].reshape(WIDTH, depth)
-        # A score is half a squared distance. Two of them err by half of `distance_rounding`, at most.
-        points = rounded.view(np.int32), offsets, longest, distance_rounding(d, rows.dtype) / 2
-        return close[
-            : _screen(rows, self.middle, tiny, self.pairs, self.lengths, *spare, *points, labels, close)
-        ]
+    def screen(self, rows: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> int:
+        """Write the labels of the first rows, and return how many. It is all, unless most calls are close."""
+        k, depth, centers = len(centers), (centers.shape[1] + 1) // 2, read_only(centers)
+        points, offsets = np.zeros((k, 2 * depth), np.int16), np.full(k + 3, np.inf, np.float32)
+        longest = _round_centers(centers, self.middle, points, offsets)
+        room = scratch(WIDTH * (depth + 1), self.pairs.dtype)
+        words, scores = room[: WIDTH * depth].reshape(WIDTH, depth), scratch(WIDTH * (k + 3), offsets.dtype)
+        spare = room.view(np.int16), words, scores, np.empty((3, k), np.int64)
+        rounded = (self.middle, self.pairs, self.lengths), (points.view(np.int32), offsets, longest)
+        return _screen(rows, rounded[0], centers, rounded[1], tie_errors(rows), spare, labels)

@@ -11,7 +11,7 @@ from gpuclust.backends.numba import nearest
 from gpuclust.backends.numba.integer_screen import MOST_FEATURES, WIDTH, RoundedRows
 from gpuclust.backends.numba.jit import scratch
 from gpuclust.backends.numba.simd import lane_count
-from gpuclust.host.screen import distance_rounding, rough_middle
+from gpuclust.host.screen import rough_middle
 
 SCREENED_FEATURES = 12
 """Narrower rows are always searched directly."""
@@ -30,15 +30,6 @@ def search(
     return labels, squares
 
 
-def screen_by_rows(
-    rows: np.ndarray, centers: np.ndarray, labels: np.ndarray, squares: np.ndarray
-) -> np.ndarray:
-    """Write likely labels with their squared distances, and return the positions of the close calls."""
-    d, close = rows.shape[1], np.empty(len(rows), np.int64)
-    errors = 2 * distance_rounding(d, rows.dtype), d * float(np.finfo(rows.dtype).tiny)
-    return close[: nearest.screen_by_rows(rows, read_only(centers), *errors, labels, squares, close)]
-
-
 def own_squares(block: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return each row's squared distance to the centre that its label names."""
     squares = np.empty(len(block), block.dtype)
@@ -47,7 +38,7 @@ def own_squares(block: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> n
 
 
 class Route(Enum):
-    """A way to label rows. The two screens leave their close calls to the tiles."""
+    """A way to label rows. The last two measure their close calls as tiles would."""
 
     TILES = auto()
     ROWS = auto()
@@ -70,7 +61,7 @@ class Labeller:
             costs[Route.ROWS] = 20 + size / 8
         if self.screens and k > 1 and self.d <= MOST_FEATURES:
             rounding = self.d / 8 if kept or self.rounded else 25 + size / 5
-            costs[Route.INTEGERS] = fours * (0.65 * self.d + 9) / WIDTH + rounding + costs[Route.TILES] / 16
+            costs[Route.INTEGERS] = fours * (0.65 * self.d + 9) / WIDTH + rounding + size / 64 + 5
         return min(costs.items(), key=itemgetter(1))
 
     def keep_rounded(self, data: DenseSource, k: int, passes: int) -> None:
@@ -89,19 +80,20 @@ class Labeller:
         # The two ways to a squared distance round differently, so the width alone decides which is used.
         if self.d < SCREENED_FEATURES:
             return search(rows, centers, labels, measured)[1]
-        route, squares, close = self.cheapest(len(centers))[0], None, np.empty(0, np.int64)
+        route, squares, done = self.cheapest(len(centers))[0], None, 0
         if route is Route.ROWS:
-            close = screen_by_rows(rows, centers, labels, squares := np.empty(len(rows), rows.dtype))
+            squares, numbers = np.empty(len(rows), rows.dtype), np.arange(len(centers))
+            done = nearest.nearest_by_rows(
+                rows, read_only(centers), numbers, nearest.tie_errors(rows), labels, squares
+            )
         elif route is Route.INTEGERS:
             kept = self.rounded
             rounded = (
                 kept.part(span) if kept else RoundedRows.blank(len(rows), rough_middle(rows), kept=False)
             )
-            close = rounded.screen(rows, centers, labels)
-        else:
-            search(rows, centers, labels)
-        if len(close):
-            labels[close], squares = search(read_only(rows.take(close, axis=0)), centers)[0], None
-        if len(close) > 64 + len(rows) / 3:  # as with tight clusters far apart
-            self.screens = False
+            done = rounded.screen(rows, centers, labels)
+        if done < len(rows):
+            self.screens &= route is Route.TILES  # the others gave up, as with tight clusters far apart
+            search(rows[done:], centers, labels[done:])
+            squares = None
         return own_squares(rows, centers, labels) if measured and squares is None else squares

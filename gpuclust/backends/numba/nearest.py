@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends.numba.jit import inlined, kernel
+from gpuclust.backends.numba.jit import helper, inlined, kernel
 from gpuclust.backends.numba.simd import (
     bits,
     consecutive,
@@ -24,6 +24,7 @@ from gpuclust.backends.numba.simd import (
     where,
 )
 from gpuclust.backends.numba.tiles import distances_to_four, fill_tile, read_ahead
+from gpuclust.host.screen import distance_rounding
 
 _SCALAR_FEATURES = 6
 """Up to this many features, a row is too short to gain from vectors."""
@@ -79,32 +80,79 @@ def _add_square(sums: Any, gap: Any) -> Any:
     return fma(gap, gap, sums)
 
 
+@helper
+def _nearer_in_a_tile(rows: np.ndarray, row: int, centers: np.ndarray, rival: int, holder: int) -> bool:
+    """Return whether `rival` is nearer than `holder`, by sums that round exactly as a tile's do."""
+    d, to_rival, to_holder = rows.shape[1], splat(rows, 0), splat(rows, 0)
+    for f in range(d):
+        x = splat(rows, item(rows, row * d + f))
+        to_rival = _add_square(to_rival, x - item(centers, rival * d + f))
+        to_holder = _add_square(to_holder, x - item(centers, holder * d + f))
+    return bits(to_rival < to_holder) != 0
+
+
+@helper
+def nearest_listed(
+    rows: np.ndarray,
+    row: int,
+    centers: np.ndarray,
+    listed: np.ndarray,
+    count: int,
+    errors: tuple[float, float],
+) -> tuple[int, float, int]:
+    """Return what `nearest_centers` would choose among the first `count` of the ascending numbers `listed`.
+
+    Also return its `own_square`, and the cost of near-ties, in a tile's comparisons of one row and centre.
+    `errors` bound the relative and absolute gap of two squares that a tile could order otherwise.
+    """
+    label, best, spent = -1, np.inf, 0
+    for first in range(0, count, 4):
+        i, j, g, h = consecutive(first, count, 4)
+        numbers = item(listed, i), item(listed, j), item(listed, g), item(listed, h)
+        four = _row_squares(rows, row, centers, numbers)
+        for at in range(4):
+            if first + at == count:
+                break
+            nearer = four[at] < best
+            if abs(four[at] - best) <= min(four[at], best) * errors[0] + errors[1]:
+                nearer, spent = (
+                    _nearer_in_a_tile(rows, row, centers, numbers[at], label),
+                    spent + 3 * lanes(rows),
+                )
+            label, best = numbers[at] if nearer else label, four[at] if nearer else best
+    return label, best, spent
+
+
+@inlined
+def outspent(spent: int, rows_done: int, k: int) -> bool:
+    """Return whether close calls cost so much, as with repeated centres, that tiles are faster."""
+    return 2 * spent > (rows_done + 1024) * (k + 4)
+
+
 @kernel
-def screen_by_rows(
+def nearest_by_rows(
     rows: np.ndarray,
     centers: np.ndarray,
-    rounding: float,
-    tiny: float,
+    numbers: np.ndarray,
+    errors: tuple[float, float],
     labels: np.ndarray,
     squares: np.ndarray,
-    close: np.ndarray,
 ) -> int:
-    """Write likely labels with their `own_squares`, list the close calls, and return how many there are.
-
-    For at most four centres, making tiles of wide rows costs more than comparing them. These sums round
-    otherwise than a tile's, so they only screen.
-    """
-    found, far = 0, total(splat(rows, np.inf))
+    """Write labels and `own_squares` for so few centres that tiles would cost most. Return the rows done."""
+    spent = 0
     for row in range(len(rows)):
-        four = _row_squares(rows, row, centers, consecutive(0, len(centers), 4))
-        best, second, label = far, far, -1
-        for j in range(4):
-            square = four[j] if j < len(centers) else far
-            second, label = min(second, max(square, best)), j if square < best else label
-            best = min(best, square)
-        labels[row], squares[row], close[found] = label, best, row
-        found += not second > best + best * rounding + tiny
-    return found
+        labels[row], squares[row], cost = nearest_listed(rows, row, centers, numbers, len(numbers), errors)
+        spent += cost
+        if outspent(spent, row, len(centers)):
+            return row + 1
+    return len(rows)
+
+
+def tie_errors(rows: np.ndarray) -> tuple[float, float]:
+    """Return the `errors` of `nearest_listed`: two squares of a tile, and two of a row's shorter sums."""
+    d = rows.shape[1]
+    rounding = distance_rounding(d, rows.dtype) + distance_rounding(d // 8, rows.dtype)
+    return rounding, d * float(np.finfo(rows.dtype).tiny)
 
 
 @inlined
