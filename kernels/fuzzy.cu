@@ -1,343 +1,330 @@
-// A fused step of fuzzy c-means, and memberships. A row's pull on a centre is w u^m.
-// A block takes one range of rows for one start. It writes (k, d + 1) float64 sums, of pull * (row - centre)
-// and of the pulls, and then J. Sums of differences keep tight, distant clusters accurate in float32.
-// Pulls can lie far outside float32's range (m = 50), so they are summed relative to the largest one nearby.
-#include "shapes.cuh"
+// A fused step of fuzzy c-means for few features, and memberships. fuzzy.cuh describes the sums.
+//
+// A thread keeps a few centres and their sums in registers. Adjacent lanes that hold different centres form a
+// group, which takes one row at a time and adds up its shares by shuffles. So each difference is taken once, for
+// both the distance and the sum. Each warp stages its own rows, and the block meets only to add up a run.
+#include "fuzzy.cuh"
 
-__device__ __forceinline__ float quotient(float a, float b) { return __fdividef(a, b); }
-__device__ __forceinline__ double quotient(double a, double b) { return a / b; }
-__device__ __forceinline__ float quick_log2(float x) { return __log2f(x); }
-__device__ __forceinline__ double quick_log2(double x) { return log2(x); }
+// `size` adjacent lanes of a warp.
+struct Group {
+    int place, size;
 
-// The nearest squared distance over another. It is at most 1, and 1 for a row on coincident centres.
-template <typename T>
-__device__ __forceinline__ T ratio(T nearest, T square) {
-    return square > nearest ? quotient(nearest, square) : T(1);
-}
+    __device__ __forceinline__ Group(int size) : place(threadIdx.x % WARP % size), size(size) {}
 
-template <typename T>
-__device__ __forceinline__ double wide_exp2(T exponent) {
-    const T whole = floor(fmax(exponent, T(-2000)));
-    return ldexp(double(exp2(exponent - whole)), int(whole));
-}
-
-// A `level` stands for a pull and rises with it. With m = 2 it is the pull's square root: no power is needed.
-template <typename T, bool M_IS_TWO>
-struct Rule {
-    static constexpr T LOWEST = sizeof(T) == 4 ? 1e-36 : 1e-150;
-    static constexpr T NO_PULL = 0;
-
-    __device__ __forceinline__ Rule(double) {}
-    __device__ __forceinline__ T share(T ratio) const { return ratio; }
-    __device__ __forceinline__ T factor(T shares, const double* weight) const {
-        return (weight ? T(sqrt(*weight)) : T(1)) / shares;
+    // The whole warp calls these, and all get their group's result. No value of a sum may be infinite.
+    template <typename T>
+    __device__ __forceinline__ T sum(T value) const {
+        return reduce(value, [](T own, T other, bool inside) { return fma(other, T(inside), own); });
     }
-    __device__ __forceinline__ double objective(T nearest, T shares) const { return nearest / shares; }
-    __device__ __forceinline__ T level(T ratio, T factor) const { return ratio * factor; }
-    static __device__ __forceinline__ T above(T level) { return level * 16; }
-    static __device__ __forceinline__ T pivot(T top) { return 1 / top; }
-    static __device__ __forceinline__ T pull(T level, T pivot) { return (level * pivot) * (level * pivot); }
-    static __device__ __forceinline__ double unit(T pivot) { return 1 / (double(pivot) * pivot); }
-};
 
-// Otherwise it is the pull's logarithm.
-template <typename T>
-struct Rule<T, false> {
-    static constexpr T LOWEST = -1100;
-    static constexpr T NO_PULL = -1e30;
-    T m, exponent;
-
-    __device__ __forceinline__ Rule(double m) : m(m), exponent(1 / (m - 1)) {}
-    __device__ __forceinline__ T share(T ratio) const { return exp2(exponent * log_of(ratio)); }
-    __device__ __forceinline__ T factor(T shares, const double* weight) const {
-        return (weight ? T(log2(*weight)) : T(0)) - m * log2(shares);
+    template <typename T>
+    __device__ __forceinline__ T least(T value) const {
+        return reduce(value, [](T own, T other, bool inside) { return inside ? fmin(own, other) : own; });
     }
-    __device__ __forceinline__ double objective(T nearest, T shares) const {
-        return nearest * wide_exp2(-log2(shares) / exponent);
-    }
-    __device__ __forceinline__ T level(T ratio, T factor) const { return fma(1 + exponent, log_of(ratio), factor); }
-    static __device__ __forceinline__ T above(T level) { return level + 4; }
-    static __device__ __forceinline__ T pivot(T top) { return top; }
-    static __device__ __forceinline__ T pull(T level, T pivot) { return exp2(level - pivot); }
-    static __device__ __forceinline__ double unit(T pivot) { return wide_exp2(pivot); }
 
 private:
-    // The quick logarithm has an absolute error, which a huge exponent must not turn into a share above 1.
-    static __device__ __forceinline__ T log_of(T ratio) { return ratio < 1 ? fmin(quick_log2(ratio), T(0)) : T(0); }
-};
-
-// A row's nearest squared distance, and the sum of its shares relative to that: u = share / shares.
-template <typename T>
-struct Shares {
-    T nearest = infinity<T>(), shares = 0;
-
-    // Takes in more centres in one pass, rescaling whichever side is farther.
-    template <typename Rule>
-    __device__ __forceinline__ void add(const Rule& rule, T square, T their_shares) {
-        const T scale = rule.share(ratio(fmin(nearest, square), fmax(nearest, square)));
-        shares = square < nearest ? fma(shares, scale, their_shares) : fma(their_shares, scale, shares);
-        nearest = fmin(nearest, square);
+    template <typename T, typename Op>
+    __device__ __forceinline__ T reduce(T value, Op op) const {
+#pragma unroll
+        for (int step = WARP / 2; step > 0; step /= 2)
+            value = op(value, __shfl_down_sync(ALL_LANES, value, step), place + step < size);
+        return __shfl_sync(ALL_LANES, value, threadIdx.x % WARP - place);
     }
 };
 
-// One thread's sums for one centre: short runs in T, added up in float64.
-template <typename T, int D, typename Rule>
-struct Pulled {
-    T top = Rule::LOWEST, pivot = Rule::pivot(Rule::LOWEST), recent[D + 1] = {};
-    double sums[D + 1] = {};
+// Sums in units of 2^top.
+template <typename T, int N>
+struct Scaled {
+    T top, at[N];
 
-    __device__ __forceinline__ void flush() {
-        const double unit = Rule::unit(pivot);
+    __device__ __forceinline__ void clear(T new_top) {
+        top = new_top;
 #pragma unroll
-        for (int f = 0; f <= D; ++f) {
-            sums[f] = fma(double(recent[f]), unit, sums[f]);
-            recent[f] = 0;
-        }
+        for (int f = 0; f < N; ++f) at[f] = 0;
     }
 
-    __device__ __forceinline__ void add(T level, const Point<T, D>& row, const Point<T, D>& center) {
-        if (level > top) {
-            flush();
-            top = Rule::above(level);
-            pivot = Rule::pivot(top);
-        }
-        const T pull = Rule::pull(level, pivot);
+    // Makes room for a term of 2^level, and for somewhat larger ones.
+    __device__ __forceinline__ void cover(T level) {
+        const T raised = level > top ? ceil(level) + 4 : top, factor = exp2(top - raised);
+        top = raised;
 #pragma unroll
-        for (int f = 0; f < D; ++f) recent[f] = fma(pull, row.at[f] - center.at[f], recent[f]);
-        recent[D] += pull;
+        for (int f = 0; f < N; ++f) at[f] *= factor;
     }
 };
 
-// Few features. First a thread a row finds its Shares. Then a thread a centre, in as many groups as fit the
-// block, walks the rows in shared memory and sums in registers.
-template <typename T, int D, bool M_IS_TWO>
-__global__ void __launch_bounds__(TILE_THREADS, sizeof(T) * D <= 64 ? 2 : 1)
-fuzzy_step_points(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
-                  double* partials, i64 first_range, i64 n_ranges, const i64* status, int k,
-                  const T* __restrict__ batch, double m) {
-    typedef PointRows<T, D, 64> Shape;
-    typedef Rule<T, M_IS_TWO> Power;
-    __shared__ typename Shape::Staging staging;
-    __shared__ Point<T, D> points[Shape::ROWS];
-    __shared__ Point<T, 2> notes[Shape::ROWS];  // a row's nearest square and its factor
-    __shared__ double of_thread[TILE_THREADS];
-    if (is_frozen(status)) return;
-    const Range range(n, range_rows);
-    const Power rule(m);
-    const T* centers = batch + i64(blockIdx.y) * k * d;
-    double* out = own_partial(partials, first_range, n_ranges, i64(k) * (d + 1) + 1);
-    const int together = lesser(k, int(TILE_THREADS)), groups = TILE_THREADS / together;
-    const int slot = threadIdx.x % together, group = threadIdx.x / together;
+template <typename T, int D, bool NOTED>
+struct Puller {
+    static constexpr int BYTES = sizeof(Point<T, D>), WARPS = TILE_THREADS / WARP;
+    static constexpr int HELD = sizeof(T) == 4 ? FUZZY_HELD_FLOATS : FUZZY_HELD_DOUBLES;
+    static constexpr int C = FUZZY_CENTERS * D <= HELD ? FUZZY_CENTERS : HELD / D;
+    static constexpr int ROWS = BYTES <= 16 ? 128 : BYTES <= 64 ? 64 : 32;  // that a warp stages
+    static constexpr int PART = BYTES <= 16 ? D : 16 / sizeof(T);
+    static constexpr T LOWEST = Rule<T, false>::LOWEST;
 
-    Pulled<T, D, Power> pulled;
-    double objective = 0;
-    for (i64 first = range.begin; first < range.end; first += Shape::ROWS) {
-        const int count = range.rows_from(first, Shape::ROWS);
-        Shape shape;
-        Shares<T> shares[Shape::P];
-        shape.sweep(staging, first > range.begin, rows + first * d, count, d, centers, k,
-                    [&](int p, int, T square) { shares[p].add(rule, square, T(1)); });
-        __syncthreads();
-#pragma unroll
-        for (int p = 0; p < Shape::P; ++p) {
-            const int place = Shape::row(p);
-            if (place >= count) break;
-            const double* weight = weights ? weights + first + place : nullptr;
-            points[place] = shape.at[p];
-            notes[place] = {{shares[p].nearest, rule.factor(shares[p].shares, weight)}};
-            objective += rule.objective(shares[p].nearest, shares[p].shares) * (weight ? *weight : 1.0);
-        }
-        __syncthreads();
-
-        for (int center = slot; center - slot < k; center += together) {
-            const bool active = center < k && group < groups;
-            if (active) {
-                const Point<T, D> own = load_point<T, D>(centers, center, d);
-#pragma unroll(D <= 4 ? 2 : 1)
-                for (int place = group; place < count; place += groups) {
-                    const Point<T, D> point = points[place];
-                    const Point<T, 2> note = notes[place];
-                    const T square = distance<Squared>(point, own);
-                    pulled.add(rule.level(ratio(note.at[0], square), note.at[1]), point, own);
-                }
-                pulled.flush();
-            }
-            if (k == together && first + count < range.end) break;  // the sums stay in registers
-            const bool written = k > together && first > range.begin;
-#pragma unroll
-            for (int f = 0; f <= D; ++f) {
-                if (f < D && f >= d) continue;
-                double sum = pulled.sums[f];
-                if (groups > 1) {
-                    __syncthreads();
-                    of_thread[threadIdx.x] = sum;
-                    __syncthreads();
-                }
-                if (!active || group) continue;
-                for (int other = 1; other < groups; ++other) sum += of_thread[other * together + slot];
-                double& cell = out[i64(center) * (d + 1) + (f < D ? f : d)];
-                cell = written ? cell + sum : sum;
-            }
-            pulled = Pulled<T, D, Power>();
-        }
-    }
-    objective = block_reduce(objective, Plus());
-    if (threadIdx.x == 0) out[i64(k) * (d + 1)] = objective;
-}
-
-// Adds pulls^T (rows - centres) for one tile to `out`. A thread holds 4 centres by 4 features; with the narrow
-// tile, four adjacent lanes split the rows.
-template <typename T, int ROWS, int LANES>
-__device__ __forceinline__ void add_pulls(const Point<T, 4> (&pulls)[ROWS][LANES], const T* __restrict__ rows,
-                                          int count, int d, const T* __restrict__ centers, int n_centers,
-                                          const double* units, bool written, double* out) {
-    constexpr int SPLITS = 16 / LANES, FEATURES = TILE_THREADS / 16 * 4;
-    const int split = threadIdx.x % SPLITS, lane = threadIdx.x % 16 / SPLITS;
-    for (int slab = 0; slab < d; slab += FEATURES) {
-        const int first = slab + threadIdx.x / 16 * 4;
-        if (slab + threadIdx.x / WARP * 8 >= d) break;  // the whole warp is past the last feature
-        Point<T, 4> own[4];
-#pragma unroll
-        for (int j = 0; j < 4; ++j) own[j] = load_point<T, 4>(centers, lesser(lane * 4 + j, n_centers - 1), d, first);
-        T sums[4][5] = {};
-#pragma unroll 2
-        for (int row = split; row < count; row += SPLITS) {
-            const Point<T, 4> point = load_point<T, 4>(rows, row, d, first), pull = pulls[row][lane];
-#pragma unroll
-            for (int j = 0; j < 4; ++j) {
-#pragma unroll
-                for (int f = 0; f < 4; ++f) sums[j][f] = fma(pull.at[j], point.at[f] - own[j].at[f], sums[j][f]);
-                sums[j][4] += pull.at[j];
-            }
-        }
-#pragma unroll
-        for (int j = 0; j < 4; ++j) {
-            const int center = lane * 4 + j;
-            const double scale = units[center];
-#pragma unroll
-            for (int f = 0; f < 5; ++f) {
-                const T sum = warp_reduce(sums[j][f], Plus(), SPLITS);
-                if (split || center >= n_centers || (f < 4 ? first + f >= d : first > 0)) continue;
-                double& cell = out[i64(center) * (d + 1) + (f < 4 ? first + f : d)];
-                cell = fma(double(sum), scale, written ? cell : 0.0);
-            }
-        }
-    }
-}
-
-// Many features. A tile of distances gives the Shares; the pulls go to shared memory and are multiplied with
-// the differences. Distances are computed twice only when the centres fill more than one tile.
-template <typename T, int SHAPE, bool M_IS_TWO>
-__global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
-fuzzy_step_tiles(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
-                 double* partials, i64 first_range, i64 n_ranges, const i64* status, int k,
-                 const T* __restrict__ batch, double m) {
-    typedef TileOf<T, SHAPE> Shape;
-    typedef Rule<T, M_IS_TWO> Power;
-    constexpr int LANES = Shape::COLUMNS / 4, R = Shape::ROWS * LANES / TILE_THREADS;
-    union Memory {
-        typename Shape::Staging staging;
-        Point<T, 4> pulls[Shape::ROWS][LANES];
+    struct Staging {
+        Point<T, PART> parts[D / PART][ROWS];  // groups read adjacent rows, which then lie in different banks
+        Point<T, 2> notes[NOTED ? ROWS : 1];
+        T weights[ROWS];
     };
-    __shared__ Memory memory;
-    __shared__ Point<T, 2> notes[Shape::ROWS];  // a row's nearest square, and its shares and then its factor
-    __shared__ T tops[TILE_THREADS / WARP][Shape::COLUMNS];
-    __shared__ Point<T, 4> pivots[LANES];
-    __shared__ double units[Shape::COLUMNS];
-    __shared__ double objectives[TILE_THREADS];  // here, as the registers are full
-    if (is_frozen(status)) return;
-    const Range range(n, range_rows);
-    const Power rule(m);
-    const T* centers = batch + i64(blockIdx.y) * k * d;
-    double* out = own_partial(partials, first_range, n_ranges, i64(k) * (d + 1) + 1);
-    const int chunks = (k - 1) / Shape::COLUMNS + 1;
+    union Memory {
+        Staging of_warp[WARPS];
+        T sums[WARPS][D + 2][WARP];
+    };
 
-    objectives[threadIdx.x] = 0;
-    for (i64 first = range.begin; first < range.end; first += Shape::ROWS) {
-        const int count = range.rows_from(first, Shape::ROWS);
-        // Out and back, so that the last chunk's distances serve twice.
-        for (int turn = 1 - chunks; turn < chunks; ++turn) {
-            const int center = (chunks - 1 - (turn < 0 ? -turn : turn)) * Shape::COLUMNS;
-            const int n_centers = lesser(k - center, int(Shape::COLUMNS));
-            Shape tile;
-            tile.template compute<Squared>(memory.staging, rows + first * d, count, centers + i64(center) * d, n_centers, d);
-            if (turn <= 0) {
-#pragma unroll
-                for (int i = 0; i < R; ++i) {
-                    Point<T, 2>& note = notes[Shape::row(i)];
-                    const bool keeper = threadIdx.x % LANES == 0;
-                    Shares<T> row;
-                    if (keeper && center) row = {note.at[0], note.at[1]};
-#pragma unroll
-                    for (int j = 0; j < 4; ++j)
-                        if (Shape::column(j) < n_centers) row.add(rule, tile.at[i][j], T(1));
-#pragma unroll
-                    for (int step = LANES / 2; step > 0; step /= 2)
-                        row.add(rule, __shfl_xor_sync(ALL_LANES, row.nearest, step),
-                                __shfl_xor_sync(ALL_LANES, row.shares, step));
-                    if (keeper) note = {{row.nearest, row.shares}};
-                }
-                if (turn < 0) continue;
-                __syncthreads();
-                if (threadIdx.x < Shape::ROWS) {
-                    Point<T, 2>& note = notes[threadIdx.x];
-                    const bool real = threadIdx.x < count;
-                    const double* weight = weights && real ? weights + first + threadIdx.x : nullptr;
-                    if (real)
-                        objectives[threadIdx.x] += rule.objective(note.at[0], note.at[1]) * (weight ? *weight : 1.0);
-                    note.at[1] = real ? rule.factor(note.at[1], weight) : T(Power::NO_PULL);
-                }
-                __syncthreads();
-            }
+    const T* rows;
+    const double* weights;
+    const Point<T, 2>* notes;
+    int d, first_center, k;
+    int warp;
+    Group group;
+    int n_groups, own_group;  // in the warp. Lanes that make no whole group are spare
+    Point<T, D> centers[C];
+    Scaled<T, D + 1> sums[C];
+    Scaled<T, 1> objective;
 
-            T top[4] = {Power::LOWEST, Power::LOWEST, Power::LOWEST, Power::LOWEST};
+    __device__ __forceinline__ int center(int lane, int c) const { return first_center + lane * C + c; }
+    __device__ __forceinline__ bool is_spare() const { return own_group == n_groups; }
+    __device__ __forceinline__ int tile_rows() const { return ROWS - ROWS % n_groups; }
+
+    __device__ __forceinline__ void hold(const T* all_centers) {
 #pragma unroll
-            for (int i = 0; i < R; ++i) {
-                const Point<T, 2> note = notes[Shape::row(i)];
-#pragma unroll
-                for (int j = 0; j < 4; ++j) {
-                    tile.at[i][j] = rule.level(ratio(note.at[0], tile.at[i][j]), note.at[1]);
-                    top[j] = fmax(top[j], tile.at[i][j]);
-                }
-            }
-            Shape::reduce_columns(tops, top, Greatest());  // its barrier also ends all reading of the staging
-            if (threadIdx.x < Shape::COLUMNS) {
-                const T pivot = Power::pivot(Shape::column_total(tops, threadIdx.x, Greatest()));
-                pivots[threadIdx.x / 4].at[threadIdx.x % 4] = pivot;
-                units[threadIdx.x] = Power::unit(pivot);
-            }
-            __syncthreads();
-            const Point<T, 4> pivot = pivots[threadIdx.x % LANES];
-#pragma unroll
-            for (int i = 0; i < R; ++i) {
-                Point<T, 4> pulls;
-#pragma unroll
-                for (int j = 0; j < 4; ++j) pulls.at[j] = Power::pull(tile.at[i][j], pivot.at[j]);
-                memory.pulls[Shape::row(i)][threadIdx.x % LANES] = pulls;
-            }
-            __syncthreads();
-            add_pulls(memory.pulls, rows + first * d, count, d, centers + i64(center) * d, n_centers, units,
-                      first > range.begin, out + i64(center) * (d + 1));
+        for (int c = 0; c < C; ++c) {
+            centers[c] = load_point<T, D>(all_centers, lesser(center(group.place, c), k - 1), d);
+            if (center(group.place, c) >= k) centers[c].at[0] = infinity<T>();  // it gets no share
         }
     }
-    const double objective = block_reduce(objectives[threadIdx.x], Plus());
-    if (threadIdx.x == 0) out[i64(k) * (d + 1)] = objective;
+
+    // Calls visit(offsets, squares, place) for this group's rows among `count` from `first` on.
+    // Places past the end repeat the last row, with no weight. QUICK stages weights' roots, and else their logs.
+    template <bool QUICK, typename Visit>
+    __device__ __forceinline__ void sweep(Staging& staging, i64 first, int count, Visit visit) {
+        for (int top = warp * tile_rows(); top < count; top += WARPS * tile_rows()) {
+            __syncwarp();
+#pragma unroll
+            for (int turn = 0; turn < ROWS / WARP; ++turn) {
+                const int place = turn * WARP + threadIdx.x % WARP;
+                const i64 row = first + lesser(top + place, count - 1);
+                const Point<T, D> point = load_point<T, D>(rows, row, d);
+#pragma unroll
+                for (int part = 0; part < D / PART; ++part) {
+                    Point<T, PART> values;
+#pragma unroll
+                    for (int f = 0; f < PART; ++f) values.at[f] = point.at[part * PART + f];
+                    staging.parts[part][place] = values;
+                }
+                T weight = QUICK ? T(1) : T(0);
+                if (weights) weight = QUICK ? root_of<T>(weights[row]) : log2_of<T>(weights[row]);
+                staging.weights[place] = top + place < count ? weight : QUICK ? T(0) : -infinity<T>();
+                if (NOTED) staging.notes[place] = notes[row];
+            }
+            __syncwarp();
+            const int size = lesser(tile_rows(), count - top), own = is_spare() ? 0 : own_group;
+#pragma unroll(QUICK && BYTES <= 16 ? 2 : 1)
+            for (int start = 0; start < size; start += n_groups) {
+                Point<T, D> offsets[C];
+                T squares[C] = {};
+#pragma unroll
+                for (int part = 0; part < D / PART; ++part) {
+                    const Point<T, PART> values = staging.parts[part][start + own];
+#pragma unroll
+                    for (int f = 0; f < PART; ++f)
+#pragma unroll
+                        for (int c = 0; c < C; ++c) {
+                            const T offset = values.at[f] - centers[c].at[part * PART + f];
+                            offsets[c].at[part * PART + f] = offset;
+                            squares[c] = fma(offset, offset, squares[c]);
+                        }
+                }
+                visit(offsets, squares, start + own);
+            }
+        }
+    }
+
+    __device__ __forceinline__ void add(int c, T pull, const Point<T, D>& offset) {
+#pragma unroll
+        for (int f = 0; f < D; ++f) sums[c].at[f] = fma(pull, offset.at[f], sums[c].at[f]);
+        sums[c].at[D] += pull;
+    }
+
+    __device__ __forceinline__ void clear(T top) {
+#pragma unroll
+        for (int c = 0; c < C; ++c) sums[c].clear(top);
+        objective.clear(top);
+    }
+
+    // With m = 2, u is 1 / square over the sum of those. This guards against nothing as it goes. It returns false
+    // to the whole warp if a row lay on a centre, or some pulls were too small to be sure of.
+    __device__ __forceinline__ bool sum_quickly(Staging& staging, i64 first, int count) {
+        clear(0);
+        T greatest = 0;
+        sweep<true>(staging, first, count, [&](const Point<T, D>(&offsets)[C], const T(&squares)[C], int place) {
+            T shares[C], total;
+#pragma unroll
+            for (int c = 0; c < C; ++c) shares[c] = quotient(T(1), squares[c]), total = c ? total + shares[c] : shares[c];
+            total = NOTED ? quotient(staging.notes[place].at[1], staging.notes[place].at[0]) : group.sum(total);
+            const T root = staging.weights[place], factor = quotient(root, total);
+            greatest = fmax(greatest, total);
+            objective.at[0] = fma(root, factor, objective.at[0]);
+#pragma unroll
+            for (int c = 0; c < C; ++c) add(c, (shares[c] * factor) * (shares[c] * factor), offsets[c]);
+        });
+        const bool has_rows = warp * tile_rows() + own_group < count && !is_spare();
+        bool sure = greatest < T(1e36);  // a sum that is NaN fails below
+#pragma unroll
+        for (int c = 0; c < C; ++c) {
+            sure &= sums[c].at[D] > T(1e-18) || center(group.place, c) >= k;
+            if (!has_rows) sums[c].clear(LOWEST);
+        }
+        return __all_sync(ALL_LANES, sure || !has_rows);
+    }
+
+    // For any m, in logarithms and relative to the nearest centre.
+    __device__ __forceinline__ void sum_safely(Staging& staging, i64 first, int count, const Rule<T, false>& rule) {
+        clear(LOWEST);
+        sweep<false>(staging, first, count, [&](const Point<T, D>(&offsets)[C], const T(&squares)[C], int place) {
+            T nearest = squares[0], levels[C], shares;
+#pragma unroll
+            for (int c = 1; c < C; ++c) nearest = fmin(nearest, squares[c]);
+            nearest = NOTED ? staging.notes[place].at[0] : group.least(nearest);
+#pragma unroll
+            for (int c = 0; c < C; ++c) {
+                // The quick logarithm has an absolute error, which a huge exponent must not turn into a share above 1.
+                const T excess = fmax(quick_log2(quotient(squares[c], nearest)), T(0));
+                levels[c] = squares[c] > nearest ? excess : T(0);
+                const T share = exp2(-rule.exponent * levels[c]);
+                shares = c ? shares + share : share;
+            }
+            shares = fmax(quick_log2(NOTED ? staging.notes[place].at[1] : group.sum(shares)), T(0));
+            const T factor = fma(-rule.m, shares, staging.weights[place]);
+            const T cost = factor + shares, cost_level = cost + quick_log2(nearest);
+            bool rises = cost_level > objective.top;
+#pragma unroll
+            for (int c = 0; c < C; ++c) {
+                levels[c] = fma(-1 - rule.exponent, levels[c], factor);
+                rises |= levels[c] > sums[c].top;
+            }
+            if (rises) {
+#pragma unroll
+                for (int c = 0; c < C; ++c) sums[c].cover(levels[c]);
+                objective.cover(cost_level);
+            }
+            const T most = sizeof(T) == 4 ? 126 : 1022;  // only a nearest square of 0 goes beyond it
+            objective.at[0] = fma(nearest, exp2(fmin(cost - objective.top, most)), objective.at[0]);
+#pragma unroll
+            for (int c = 0; c < C; ++c) add(c, exp2(levels[c] - sums[c].top), offsets[c]);
+        });
+    }
+
+    // Adds up the block's sums in T, so that each cell of `out` takes one float64 operation.
+    __device__ __forceinline__ void flush(Memory& memory, double* out, bool written) {
+#pragma unroll
+        for (int c = 0; c < C; ++c) {
+#pragma unroll 1
+            for (int step = 1; step < n_groups; step *= 2) {
+                // Group 0 ends with the warp's sums. What the others end with is not read.
+                const bool adds = own_group + step < n_groups;
+                const T their_top = __shfl_down_sync(ALL_LANES, sums[c].top, step * group.size);
+                const T top = adds ? fmax(sums[c].top, their_top) : sums[c].top;
+                const T ours = exp2(sums[c].top - top), theirs = exp2(their_top - top);
+                sums[c].top = top;
+#pragma unroll
+                for (int f = 0; f <= D; ++f) {
+                    const T other = __shfl_down_sync(ALL_LANES, sums[c].at[f], step * group.size);
+                    if (adds) sums[c].at[f] = fma(other, theirs, sums[c].at[f] * ours);
+                }
+            }
+            __syncthreads();
+#pragma unroll
+            for (int f = 0; f <= D; ++f) memory.sums[warp][f][threadIdx.x % WARP] = sums[c].at[f];
+            memory.sums[warp][D + 1][threadIdx.x % WARP] = sums[c].top;
+            __syncthreads();
+#pragma unroll 1
+            for (int cell = threadIdx.x; cell < group.size * (d + 1); cell += TILE_THREADS) {
+                const int lane = cell / (d + 1), f = cell % (d + 1);
+                if (center(lane, c) >= k) break;
+                T top = LOWEST, sum = 0;
+                for (int w = 0; w < WARPS; ++w) top = fmax(top, memory.sums[w][D + 1][lane]);
+#pragma unroll 1
+                for (int w = 0; w < WARPS; ++w)
+                    sum = fma(memory.sums[w][f < d ? f : D][lane], exp2(memory.sums[w][D + 1][lane] - top), sum);
+                double& total = out[i64(center(lane, c)) * (d + 1) + f];
+                total = ldexp(double(sum), int(top)) + (written ? total : 0.0);
+            }
+        }
+        const bool counts = group.place == 0 && !is_spare();
+        const double cost = block_reduce(counts ? ldexp(double(objective.at[0]), int(objective.top)) : 0.0, Plus());
+        double& total = out[i64(k) * (d + 1)];
+        if (threadIdx.x == 0 && first_center == 0) total = cost + (written ? total : 0.0);
+    }
+};
+
+// A group has `lanes` lanes. The grid's z, from `first_chunk` on, counts chunks of as many centres as those hold.
+template <typename T, int D, bool NOTED>
+__global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 && D <= 4 ? 2 : 1)
+fuzzy_step_points(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
+                  i64 from, i64 to, double* partials, i64 first_range, i64 n_ranges, const i64* status, int k,
+                  const T* __restrict__ batch, double m, const T* __restrict__ notes, int first_chunk, int lanes) {
+    typedef Puller<T, D, NOTED> Own;
+    __shared__ typename Own::Memory memory;
+    if (is_frozen(status)) return;
+    const Slice slice(n, range_rows, from, to);
+    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);  // shows the compiler that its lanes agree
+    Own own{rows, weights, reinterpret_cast<const Point<T, 2>*>(notes) + (NOTED ? blockIdx.y * n : 0),
+            d, NOTED ? int(first_chunk + blockIdx.z) * lanes * Own::C : 0, k,
+            warp, Group(lanes), WARP / lanes, int(threadIdx.x % WARP) / lanes};
+    own.hold(batch + i64(blockIdx.y) * k * d);
+    Rule<T, false> rule(m);
+    // Otherwise the compiler converts them from float64 anew for each row.
+    rule.m = __shfl_sync(ALL_LANES, rule.m, 0), rule.exponent = __shfl_sync(ALL_LANES, rule.exponent, 0);
+    typename Own::Staging& staging = memory.of_warp[warp];
+    // Within a run, a thread adds about FUZZY_RUN terms in T.
+    const int run = Own::WARPS * own.tile_rows() * (FUZZY_RUN * own.n_groups / own.tile_rows());
+    for (i64 first = slice.begin; first < slice.end; first += run) {
+        const int count = slice.rows_from(first, run);
+        if (m != 2 || !own.sum_quickly(staging, first, count)) own.sum_safely(staging, first, count, rule);
+        own.flush(memory, own_partial(partials, first_range, n_ranges, i64(k) * (d + 1) + 1), from || first > slice.begin);
+    }
 }
 
-// Turns (n, k) squared distances into memberships, in place. `lanes` threads share a row.
+// Takes the centres `from` to `to` into the Shares of the rows, from block `first_block` on.
+template <typename T, int D, bool M_IS_TWO>
+__global__ void __launch_bounds__(TILE_THREADS, 2)
+note_shares_points(const T* __restrict__ rows, i64 n, int d, i64 first_block, int from, int to, const i64* status,
+                   int k, const T* __restrict__ batch, double m, T* notes) {
+    typedef PointRows<T, D> Shape;
+    __shared__ typename Shape::Staging staging;
+    if (is_frozen(status)) return;
+    const Rule<T, M_IS_TWO> rule(m);
+    const i64 first = (first_block + blockIdx.x) * Shape::ROWS;
+    const int count = int(lesser<i64>(Shape::ROWS, n - first));
+    Point<T, 2>* own = reinterpret_cast<Point<T, 2>*>(notes) + blockIdx.y * n + first;
+    Shares<T> shares[Shape::P];
+#pragma unroll
+    for (int p = 0; p < Shape::P; ++p)
+        if (from && Shape::row(p) < count) shares[p] = {own[Shape::row(p)].at[0], own[Shape::row(p)].at[1]};
+    Shape().sweep(staging, false, rows + first * d, count, d, batch + (i64(blockIdx.y) * k + from) * d, to - from,
+                  [&](int p, int, T square) { shares[p].add(rule, square, T(1)); });
+#pragma unroll
+    for (int p = 0; p < Shape::P; ++p)
+        if (Shape::row(p) < count) own[Shape::row(p)] = {{shares[p].nearest, shares[p].shares}};
+}
+
+// Turns (n, k) squared distances into memberships, in place. `lanes` threads share a row. `power` is 1 / (m - 1).
 template <typename T>
-__global__ void __launch_bounds__(TILE_THREADS) to_memberships(T* values, i64 n, i64 k, i64 lanes, double m) {
+__global__ void __launch_bounds__(TILE_THREADS) to_memberships(T* values, i64 n, i64 k, i64 lanes, bool is_two, double power) {
     const i64 row = global_thread() / lanes, columns = row < n ? k : 0;
     const int lane = threadIdx.x % int(lanes);
-    const T exponent = 1 / (m - 1);
+    const T exponent = power;
     T* own = values + lesser(row, n - 1) * k;
     T nearest = infinity<T>();
     for (i64 j = lane; j < columns; j += lanes) nearest = fmin(nearest, own[j]);
     nearest = warp_reduce(nearest, Least(), int(lanes));
-    double shares = 0;
+    T shares = 0, lost = 0;  // Kahan's sum, as float64 is slow on a gaming card
     for (i64 j = lane; j < columns; j += lanes) {
         const T plain = own[j] > nearest ? nearest / own[j] : T(1);
-        shares += own[j] = m == 2 ? plain : exp2(exponent * log2(plain));
+        own[j] = is_two ? plain : exp2(exponent * log2(plain));
+        const T term = own[j] - lost, sum = shares + term;
+        lost = (sum - shares) - term, shares = sum;
     }
     const T total = warp_reduce(shares, Plus(), int(lanes));
     for (i64 j = lane; j < columns; j += lanes) own[j] /= total;

@@ -26,5 +26,10 @@ constexpr int REACH_ROWS = 64;    // reachability.cu: rows of a block
 constexpr int SEGMENT_PIECE = 512;  // segments.cu: values that are reduced ahead, for long segments
 constexpr int STRETCH = 64;       // flame_memberships.cu: rows of a patch
 
+constexpr int FUZZY_CENTERS = 4;  // fuzzy.cu: that a thread holds, at most
+constexpr int FUZZY_HELD_FLOATS = 64;
+constexpr int FUZZY_HELD_DOUBLES = 16;
+constexpr int FUZZY_RUN = 512;  // rows that a thread adds up before float64 takes over
+
 constexpr int PAIR_THREADS = 128;     // pair_summary.cu, for few features
 constexpr int PAIR_POINT_BYTES = 32;  // a thread keeps POINT_ROWS rows up to this size, and else half as many

@@ -46,7 +46,9 @@ def fuzzy_memberships(data: DeviceSource, centers: np.ndarray, m: float) -> PerR
     def fill(block: Block, out: DeviceArray) -> None:
         _write(block.rows, points, Distance.SQUARED, 1.0, out)
         grid = ceil_div(block.size * lanes, THREADS)
-        TO_MEMBERSHIPS[out.dtype](grid, THREADS, values=out, n=block.size, k=k, lanes=lanes, m=m)
+        TO_MEMBERSHIPS[out.dtype](
+            grid, THREADS, values=out, n=block.size, k=k, lanes=lanes, is_two=m == 2, power=1 / (m - 1)
+        )
 
     return data.per_row(
         fill, fuzzy.memberships_output(data, k), work_per_row=work_per_row(data, k) + 200.0 * k
