@@ -51,6 +51,11 @@ class Budget:
         return local * (_CANDIDATES if self.effort > 0.5 else _CANDIDATES // 2)
 
     @property
+    def settling_steps(self) -> tuple[int, int]:
+        """How many steps follow a round's splits, and its merges."""
+        return (2, 3) if self.effort > 0.5 else (1, 1)
+
+    @property
     def starts(self) -> int:
         """How many starts to try. Only on tiny data, where they share Python's time, do they beat swaps."""
         return max(1, min(math.ceil(8 * self.effort), int(self.effort * (1 << 18) / self._work(self.k))))

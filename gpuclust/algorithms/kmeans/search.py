@@ -11,7 +11,6 @@ from gpuclust.algorithms.kmeans.clusters import Clusters, settled
 from gpuclust.algorithms.kmeans.split_merge import Splits, merge, merge_costs, split
 from gpuclust.backends.source import Source
 
-_STEPS_AFTER_SPLITS, _STEPS_AFTER_MERGES = 2, 3
 _SWAPPED_SHARE = 1 / 8
 _LEAST_GAIN = 3e-5
 """A round that lowers the SSE by a smaller part has failed, and the next one swaps fewer centres."""
@@ -30,7 +29,7 @@ def _best(gains: np.ndarray, count: int) -> np.ndarray:
 
 def resized(data: Source, clusters: Clusters, budget: Budget, tick: Tick = silent) -> Clusters:
     """Return `budget.k` clusters, or fewer if the distinct rows are. They at most double at a time."""
-    k = budget.k
+    k, (after_splits, after_merges) = budget.k, budget.settling_steps
     while (count := len(clusters.centers)) < k:
         splits = Splits.of(data, clusters)
         # Splitting a round cluster would waste a centre while others still hold several groups.
@@ -38,11 +37,11 @@ def resized(data: Source, clusters: Clusters, budget: Budget, tick: Tick = silen
         if not len(chosen):
             break
         # Centres that will be split again need only be roughly in place.
-        steps = _STEPS_AFTER_SPLITS if 2 * count >= k and budget.effort > 0.5 else 1
+        steps = after_splits if 2 * count >= k else 1
         clusters = settled(data, split(data, clusters, splits, chosen), budget.candidates, steps)
         tick(len(chosen))
     if len(clusters.centers) > k:
-        clusters = settled(data, merge(data, clusters, k), budget.candidates, _STEPS_AFTER_MERGES)
+        clusters = settled(data, merge(data, clusters, k), budget.candidates, after_merges)
     return clusters
 
 
@@ -65,7 +64,7 @@ def refined(
     """Return as many clusters, with an SSE that is no greater. Repairs of clear faults are not budgeted."""
     k, attempt, rounds, repairs, splits = len(clusters.centers), 0, budget.rounds, _MOST_REPAIRS, None
     count = first_count = max(4, int(k * _SWAPPED_SHARE))
-    forced = False
+    forced, (after_splits, after_merges) = False, budget.settling_steps
     while k > 1 and attempt < budget.effort:
         if splits is None:
             splits = Splits.of(data, clusters)
@@ -75,10 +74,10 @@ def refined(
             break
         gains = splits.gain * rng.lognormal(0, _JITTER * bool(attempt), k)
         chosen = _best(gains, faults if repairing else min(count, hopes) if forced else count)
-        grown = settled(data, split(data, clusters, splits, chosen), budget.candidates, _STEPS_AFTER_SPLITS)
+        grown = settled(data, split(data, clusters, splits, chosen), budget.candidates, after_splits)
         # Free merges can undo a split that would pay once the rest has settled. So after a failure, it stays.
         protected = len(chosen) if forced and not repairing else 0
-        trial = settled(data, merge(data, grown, k, protected), budget.candidates, _STEPS_AFTER_MERGES)
+        trial = settled(data, merge(data, grown, k, protected), budget.candidates, after_merges)
         failed = trial.sse > clusters.sse * (1 - _LEAST_GAIN)
         if trial.sse < clusters.sse:
             clusters, splits = trial, None

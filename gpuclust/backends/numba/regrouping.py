@@ -8,10 +8,11 @@ import numpy as np
 from gpuclust.backends.dense import DenseSource, read_only
 from gpuclust.backends.index_records import one_hot, rows_by_label
 from gpuclust.backends.numba.centers import LEAST_RANGE_WORK, row_work
-from gpuclust.backends.numba.jit import helper, inlined, kernel, scratch
+from gpuclust.backends.numba.jit import inlined, kernel, scratch
 from gpuclust.backends.numba.nearest import add_row
 from gpuclust.backends.numba.simd import (
     bits,
+    consecutive,
     fma,
     item,
     lane_count,
@@ -44,23 +45,52 @@ def _prefetch_row(rows: np.ndarray, at: np.ndarray, place: int) -> None:
         prefetch(rows, row * rows.shape[1] + f)
 
 
-@helper
-def _height(rows: np.ndarray, row: int, center: np.ndarray, normal: np.ndarray, squared: bool) -> float:
-    """Return the product of a row's offset from the centre with `normal`, or with itself if `squared`."""
-    d, sums = rows.shape[1], splat(rows, 0)
-    for f in range(0, d, lanes(rows)):
-        offset = load_first(rows, row * d + f, d - f, rows) - load(center, f)
-        sums = fma(offset, offset if squared else load(normal, f), sums)
-    return total(sums)
+@inlined
+def _four_rows(at: np.ndarray, weights: np.ndarray, place: int, stop: int, factor: float) -> Any:
+    """Return four rows' numbers, and their weights times `factor`. From `stop` on, they weigh nothing."""
+    i, j, g, h = consecutive(place, stop, 4)
+    return (item(at, i), item(at, j), item(at, g), item(at, h)), (
+        item(weights, i) * factor,
+        item(weights, j) * factor * (j > i),
+        item(weights, g) * factor * (g > j),
+        item(weights, h) * factor * (h > g),
+    )
 
 
-@helper
-def _add_offset(rows: np.ndarray, row: int, center: np.ndarray, weight: float, sums: np.ndarray) -> None:
-    d = rows.shape[1]
-    for f in range(0, d, lanes(rows)):
-        store(
-            sums, f, fma(load_first(rows, row * d + f, d - f, rows) - load(center, f), weight, load(sums, f))
-        )
+@inlined
+def _offset(rows: np.ndarray, row: int, center: np.ndarray, f: int) -> Any:
+    return load_first(rows, row * rows.shape[1] + f, rows.shape[1] - f, rows) - load(center, f)
+
+
+@inlined
+def _heights(rows: np.ndarray, four: Any, center: np.ndarray, normal: np.ndarray, squared: bool) -> Any:
+    """Return the products of four rows' offsets from the centre with `normal`, or themselves if `squared`."""
+    a = b = c = e = splat(rows, 0)
+    for f in range(0, rows.shape[1], lanes(rows)):
+        w, x = _offset(rows, four[0], center, f), _offset(rows, four[1], center, f)
+        a, b = fma(w, w if squared else load(normal, f), a), fma(x, x if squared else load(normal, f), b)
+        y, z = _offset(rows, four[2], center, f), _offset(rows, four[3], center, f)
+        c, e = fma(y, y if squared else load(normal, f), c), fma(z, z if squared else load(normal, f), e)
+    return total(a), total(b), total(c), total(e)
+
+
+@inlined
+def _above(weights: Any, heights: Any, level: float) -> Any:
+    """Return four weights, with 0 for the rows that are no higher than `level`."""
+    (w, x, y, z), (a, b, c, e) = weights, heights
+    return w * (a > level), x * (b > level), y * (c > level), z * (e > level)
+
+
+@inlined
+def _add_offsets(rows: np.ndarray, four: Any, center: np.ndarray, weights: Any, sums: np.ndarray) -> float:
+    """Add four rows' weighted offsets to `sums`, and return their weight."""
+    mass = (weights[0] + weights[1]) + (weights[2] + weights[3])
+    for f in range(0, rows.shape[1] if mass else 0, lanes(rows)):
+        summed = load(sums, f)
+        for j in range(4):
+            summed = fma(_offset(rows, four[j], center, f), weights[j], summed)
+        store(sums, f, summed)
+    return mass
 
 
 @kernel
@@ -84,13 +114,15 @@ def _cut(
         for place in range(start, stop):
             unit = max(unit, weights[place])
         per_unit = 1 / unit
-        for place in range(start, stop):
-            _prefetch_row(rows, at, place + 2)
-            square, weight = _height(rows, at[place], center, normal, True), weights[place] * per_unit
-            if square > reach and weight > 0:
-                farthest, reach = at[place], square
-            _add_offset(rows, at[place], center, weight, whole)
-            mass += weight
+        for place in range(start, stop, 4):
+            for ahead in range(place + 4, place + 8):
+                _prefetch_row(rows, at, ahead)
+            four, shares = _four_rows(at, weights, place, stop, per_unit)
+            squares = _heights(rows, four, center, normal, True)
+            for j in range(4):
+                if squares[j] > reach and shares[j] > 0:
+                    farthest, reach = four[j], squares[j]
+            mass += _add_offsets(rows, four, center, shares, whole)
         for turn in range(CUT_ROUNDS if farthest >= 0 else 0):
             ours, theirs = (1 / half_mass, 1 / (mass - half_mass)) if 0 < half_mass < mass else (0.0, 0.0)
             level = half_mass = 0.0
@@ -98,14 +130,12 @@ def _cut(
                 a, b = half[f] * ours, (whole[f] - half[f]) * theirs
                 normal[f] = a - b if turn else rows[farthest, f] - center[f]
                 level, half[f] = level + (a * a - b * b) / 2 if turn else 0.0, 0
-            for place in range(start, stop):
-                height, weight = _height(rows, at[place], center, normal, False), weights[place] * per_unit
-                if height > level:
-                    _add_offset(rows, at[place], center, weight, half)
-                    half_mass += weight
-                    if turn == 0 and 2 * height > reach:
-                        _add_offset(rows, at[place], center, weight, far)
-                        far_mass += weight
+            for place in range(start, stop, 4):
+                four, shares = _four_rows(at, weights, place, stop, per_unit)
+                heights = _heights(rows, four, center, normal, False)
+                half_mass += _add_offsets(rows, four, center, _above(shares, heights, level), half)
+                if turn == 0:
+                    far_mass += _add_offsets(rows, four, center, _above(shares, heights, reach / 2), far)
         for side, weight in enumerate((mass, far_mass, half_mass)):
             for f in range(d):
                 out[cluster, side, f] = spare[2 + side, f] * unit if weight else 0
@@ -135,20 +165,16 @@ def _move(
         stop = bounds[cluster + 1]
         for first in range(0, count if bounds[cluster] < stop else 0, width):
             gather_tile(centers, candidates, cluster * count + first, tiles, first * d)
-        for place in range(bounds[cluster], stop, 4):
-            a, b, c, e = (
-                at[place],
-                at[min(place + 1, stop - 1)],
-                at[min(place + 2, stop - 1)],
-                at[min(place + 3, stop - 1)],
-            )
+        for place in range(bounds[cluster], stop, 6):
+            a, b, c, e, g, h = consecutive(place, stop, 6)
+            numbers = item(at, a), item(at, b), item(at, c), item(at, e), item(at, g), item(at, h)
             for first in range(0, count, width):
-                for ahead in range(4 * first // count, 4 * (first + width) // count):
-                    _prefetch_row(rows, at, place + 4 + ahead)
-                four = distances_to(tiles, first * d, rows, (a, b, c, e), False)
-                for j in range(4):
-                    store(spare, j * count + first, four[j])
-            for j in range(min(4, stop - place)):
+                for ahead in range(6 * first // count, 6 * (first + width) // count):
+                    _prefetch_row(rows, at, place + 6 + ahead)
+                six = distances_to(tiles, first * d, rows, numbers, False)
+                for j in range(6):
+                    store(spare, j * count + first, six[j])
+            for j in range(min(6, stop - place)):
                 weight, best = weights[place + j], 0
                 share = weight * per_mass[cluster, 0]
                 score = spare[j * count] / (1 - share) if share <= 0.5 else -1.0
@@ -207,7 +233,8 @@ def cut_clusters(data: DenseSource, labels: np.ndarray, centers: np.ndarray) -> 
     (k, d), out = centers.shape, np.empty((len(centers), 3, data.n_features + 1))
 
     def work(clusters: slice, _: slice, *rows: np.ndarray) -> None:
-        spare = np.zeros((5, d + -d % lane_count(centers.dtype)), centers.dtype)
+        spare = scratch(5 * (d + -d % lane_count(centers.dtype)), centers.dtype).reshape(5, -1)
+        spare[:] = 0
         _cut(*rows, read_only(centers[clusters]), spare, out[clusters])
 
     _over_clusters(data, *rows_by_label(labels, k), 64, work)
@@ -224,7 +251,7 @@ def move_locally(
     moved, sums, costs = np.empty_like(labels), np.zeros((len(candidates), d + 1)), np.zeros(len(candidates))
 
     def move(clusters: slice, places: slice, *rows: np.ndarray) -> None:
-        spare = scratch(padded.shape[1] * d, dtype), scratch(4 * padded.shape[1], dtype)
+        spare = scratch(padded.shape[1] * d, dtype), scratch(6 * padded.shape[1], dtype)
         choices = padded[clusters], read_only(centers), per_mass[clusters]
         costs[clusters.start] = _move(*rows, *choices, *spare, moved[places], sums[clusters])
 
