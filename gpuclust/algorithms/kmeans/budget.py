@@ -45,6 +45,11 @@ class Budget:
         return max(int(self.effort * max(_LEAST_ROWS, _ROWS_A_CLUSTER * self.k / 8)), 4 * self.k)
 
     @property
+    def first_rows(self) -> int:
+        """How many rows place the `FEW_CLUSTERS` centres from which a search among candidates grows."""
+        return FEW_CLUSTERS * (64 if self.effort > 0.5 else 16)
+
+    @property
     def candidates(self) -> int:
         """How many centres a row meets in a step of the search, or 0 for all of them."""
         local = self.k > FEW_CLUSTERS and self.n * (self.d + 8) >= _LOCAL_VALUES

@@ -90,7 +90,7 @@ def solve_kmeans(
     data: Source, k: int, plan: KMeansPlan, streams: RandomStreams, tick: Tick = silent
 ) -> Solution:
     """Seed, search on a sample, and end with a run of Lloyd's algorithm on all rows."""
-    variance = cache(lambda: total_variance(data))
+    variance = cache(lambda: total_variance(sample if plan.refine else data))
 
     def stopping(steps: int, share_of_tol: float = 1.0) -> Stopping:
         tol = plan.tol * share_of_tol * (plan.max_iter > 1)  # one step needs no passes for a threshold
@@ -138,7 +138,7 @@ def _search(
     if budget.candidates:
         until = _SHORT_RUN, 0
         if plan.draws_by_cost:  # k-means++ would take k passes
-            rows, k = data.sample(FEW_CLUSTERS**2, streams.rng("first centres")), FEW_CLUSTERS
+            rows, k = data.sample(budget.first_rows, streams.rng("first centres")), FEW_CLUSTERS
     starts = replace(plan, n_init=plan.n_init or budget.starts)
     centers = _best_start(rows, rows, k, starts, stopping(*until), streams, silent).centers
     tick(k)
