@@ -2,28 +2,43 @@
 
 import warnings
 from abc import abstractmethod
+from dataclasses import replace
+from functools import cmp_to_key
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 
 from gpuclust._estimator import Clusterer
 from gpuclust._progress import Tick, progress
 from gpuclust.algorithms.kmeans.few_rows import clear_labels
+from gpuclust.algorithms.kmeans.seeding import Method
 from gpuclust.algorithms.kmeans.solve import Solution
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.arrays import to_host
 from gpuclust.backends.records import ClusterCosts
 from gpuclust.backends.source import Source
-from gpuclust.backends.steps.centers import assign, predict
+from gpuclust.backends.space import working_dtype
+from gpuclust.backends.steps.centers import assign, label_rows, predict
 from gpuclust.backends.switch import requested_backend
 from gpuclust.host.blas import serial_blas
 from gpuclust.inputs.limits import MAX_CLUSTERS
-from gpuclust.inputs.opening import check_cluster_count, checked_space, deliver, open_data, place_rows
+from gpuclust.inputs.opening import (
+    check_cluster_count,
+    checked_space,
+    deliver,
+    open_data,
+    place_rows,
+    require_observations,
+    warn_of_void_rows,
+)
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, check_seed
-from gpuclust.inputs.tables import Table, read_table
+from gpuclust.inputs.tables import Table, read_dense
 
 METRICS = ("euclidean", "cosine", "correlation")
+NAN_POLICIES = ("raise", "omit")
 
 
 class CenterClusterer(Clusterer):
@@ -39,6 +54,7 @@ class CenterClusterer(Clusterer):
     max_iter: int
     tol: float
     metric: str
+    nan_policy: str
     max_samples: int | None
     backend: str
     verbose: bool
@@ -50,7 +66,7 @@ class CenterClusterer(Clusterer):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            An array, memmap, list, frame, device array or Dask array. It is never modified.
+            An array, sparse matrix, memmap, list, frame, device array or Dask array. It is never modified.
         y : ignored
             Present for pipelines.
         sample_weight : array-like of shape (n_samples,), optional
@@ -66,6 +82,9 @@ class CenterClusterer(Clusterer):
             check_cluster_count(table, self.n_clusters)
             given = self._given_centers(table)
             data = open_data(table, sample_weight=sample_weight, centers=given, **self._opening(None))
+            require_observations(data, table)
+            self._warn_of_idle_parameters()
+            warn_of_void_rows(data, stacklevel=2)
             return self._fit_opened(data, self._plan_for(data))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -98,12 +117,17 @@ class CenterClusterer(Clusterer):
         Returns
         -------
         array of shape (n_samples,)
-            int32 labels, where `X` lives: NumPy, CuPy or Dask.
+            int32 labels, where `X` lives: NumPy, CuPy or Dask. A row with nothing to compare gets −1.
         """
         table, centers = self._read(X, reset=False), self.cluster_centers_
-        anywhere = table.place == "host" and requested_backend(self.backend) in ("auto", "cpu")
+        sparse = issparse(table.values)
+        anywhere = table.place == "host" and not sparse and requested_backend(self.backend) in ("auto", "cpu")
         if anywhere and (labels := clear_labels(table.values, centers, self.metric)) is not None:
             return labels
+        if sparse or self.nan_policy == "omit":
+            data = open_data(table, centers=centers, **self._opening(self.backend_))
+            warn_of_void_rows(data, stacklevel=2)
+            return deliver(data, data.run(label_rows, data.space.centers_to_working(centers)))
         data = place_rows(table, self.backend, len(centers), self.backend_)
 
         def check() -> Source:
@@ -122,6 +146,9 @@ class CenterClusterer(Clusterer):
     @abstractmethod
     def _store(self, data: Source, trained: Source, solution: Any) -> None:
         """Set the fitted attributes for all rows, from the solution on the `trained` ones."""
+
+    def _warn_of_idle_parameters(self) -> None:
+        """Warn of parameters that a fit cannot obey."""
 
     def _require_room(self, data: Source) -> None:
         """Raise now if a fitted attribute would not fit in memory."""
@@ -143,9 +170,13 @@ class CenterClusterer(Clusterer):
         check_integer("max_iter", self.max_iter, 1)
         check_real("tol", self.tol, 0)
         check_option("metric", self.metric, METRICS)
+        check_option("nan_policy", self.nan_policy, NAN_POLICIES)
         check_flag("verbose", self.verbose)
         if self.max_samples is not None:
             check_integer("max_samples", self.max_samples, self.n_clusters)
+
+    def _nan_policy(self) -> str:
+        return self.nan_policy
 
     def _working_dtype(self) -> Any:
         """Return the dtype to compute in, if the input's own will not do."""
@@ -170,25 +201,46 @@ class CenterClusterer(Clusterer):
 
     def _given_centers(self, table: Table) -> np.ndarray | None:
         """Return `init` as checked float64 centres, or None if it names a method."""
-        if isinstance(self.init, str):
+        if isinstance(self.init, str) or callable(self.init):
             return None
-        shape = (self.n_clusters, table.values.shape[1])
-        if np.shape(self.init) != shape:
-            raise ValueError(
-                f"init must name a method, or be centres of shape {shape}; got shape {np.shape(self.init)}."
-            )
-        init = read_table(self.init, "init")
-        init.check_column_order(table.columns, "X")
-        checked = open_data(init, backend="numpy", metric=self.metric)
-        return to_host(checked.values).astype(np.float64)
+        return self._checked_centers(self.init, (int(self.n_clusters), table.values.shape[1]), table.columns)
 
-    def _working_init(self, data: Source) -> str | np.ndarray:
-        """Return `init`, which `fit` has checked, as a method's name or as working centres."""
-        return (
-            self.init
-            if isinstance(self.init, str)
-            else data.space.rows_to_working(to_host(read_table(self.init).values))
-        )
+    def _checked_centers(self, centers: Any, shape: tuple[int, int], columns: Any = None) -> np.ndarray:
+        if (given := np.shape(centers)) != shape:
+            what = "features of the data" if given[:1] == shape[:1] else "clusters"
+            raise ValueError(
+                f"The shape of the initial centers {given} does not match the number of {what}: "
+                f"init must name a method, or be or return centres of shape {shape}."
+            )
+        init = read_dense(centers, "init")
+        init.check_column_order(columns, "X")
+        return to_host(open_data(init, backend="numpy", metric=self.metric).values).astype(np.float64)
+
+    def _working_init(self, data: Source) -> Method | np.ndarray:
+        """Return `init`, which `fit` has checked, as a method or as working centres."""
+        if isinstance(self.init, str):
+            return self.init
+        if not callable(self.init):
+            return data.space.rows_to_working(to_host(read_dense(self.init, "init").values))
+        seed, space = self.random_state, data.space
+        rng = check_random_state(seed.integers(2**32) if isinstance(seed, np.random.Generator) else seed)
+        rows = data.values
+        if rows.dtype.kind != "f":
+            rows = rows.astype(working_dtype(rows.dtype))
+        if data.is_working:  # a sample in a search
+            space = replace(space, scale=1.0, origin=None)
+
+        def draw(k: int) -> np.ndarray:
+            centers = self._checked_centers(self.init(rows, k, random_state=rng), (k, data.n_features))
+            with np.errstate(over="ignore"):
+                working = space.rows_to_working(centers)
+                if np.isinf(np.square(working).sum(axis=1)).any():
+                    raise ValueError(
+                        "init returned centres that lie too far outside X. Pass them as an array."
+                    )
+            return working
+
+        return draw
 
     def _training_rows(self, data: Source, streams: RandomStreams) -> Source:
         return data.sample(int(self.max_samples), streams.rng("max_samples")) if self.max_samples else data
@@ -218,7 +270,7 @@ class CenterClusterer(Clusterer):
         if found < self.n_clusters:
             warnings.warn(
                 f"Number of distinct clusters ({found}) found smaller than n_clusters ({self.n_clusters}). "
-                "X may have too few distinct rows.",
+                "Possibly due to duplicate points in X, which may have too few distinct rows.",
                 ConvergenceWarning,
                 stacklevel=5,
             )
@@ -227,4 +279,11 @@ class CenterClusterer(Clusterer):
 def _ascending(centers: np.ndarray) -> np.ndarray:
     """Return the order of centres by first feature, then by the next on a tie."""
     order = np.argsort(centers[:, 0], kind="stable")
-    return order if np.diff(centers[order, 0]).all() else np.lexsort(centers.T[::-1])
+    if np.diff(centers[order, 0]).all():
+        return order
+
+    def compare(one: int, other: int) -> float:  # numpy.lexsort takes kilobytes for each feature
+        first = (centers[one] != centers[other]).argmax()
+        return float(centers[one, first]) - float(centers[other, first])
+
+    return np.array(sorted(order.tolist(), key=cmp_to_key(compare)))  # type: ignore[arg-type]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csc_array, issparse
 from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust._stored import loaded, stored
@@ -21,20 +22,24 @@ class Clusterer(ClusterMixin, BaseEstimator):
     _columns: list[str] | None = None
 
     @contextmanager
-    def _fitting(self, X: Any) -> Iterator[Table]:
+    def _fitting(self, X: Any, reset: bool = True) -> Iterator[Table]:
         """Read the rows to fit. A fit that fails or is interrupted leaves the estimator as it was."""
         before = dict(vars(self))
         try:
-            yield self._read(X, reset=True)
+            yield self._read(X, reset)
         except BaseException:
             self.__dict__ = before
             raise
+
+    def _nan_policy(self) -> str | None:
+        """Return what to do about missing cells, or None if the estimator has no such option."""
+        return None
 
     def _read(self, X: Any, reset: bool) -> Table:
         """Read rows, and record their features or compare them with the recorded ones."""
         if not reset and not hasattr(self, "n_features_in_"):
             check_is_fitted(self)
-        table = read_table(X)
+        table = read_table(X, nan_policy=self._nan_policy())
         unnamed = table.columns is None and self._columns is None
         if not reset and unnamed and table.values.shape[1] == self.n_features_in_:
             return table  # scikit-learn would find nothing, and take longer than predicting a row
@@ -54,6 +59,12 @@ class Clusterer(ClusterMixin, BaseEstimator):
             self._columns = None if table.columns is None else list(map(str, table.columns))
         table.check_column_order(self._columns, "the fitted data")
         return table
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = getattr(self, "metric", None) != "correlation"
+        tags.input_tags.allow_nan = self._nan_policy() == "omit"
+        return tags
 
     def __getstate__(self) -> dict[str, Any]:
         return stored(vars(self))

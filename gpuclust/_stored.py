@@ -55,7 +55,9 @@ def _on_host(value: Any) -> Any:
 def _upgrade_format_1(state: dict[str, Any], kinds: Collection[str]) -> None:
     fitted = "n_features_in_" in state
     if "KMeans" in kinds:
-        state["effort"] = 1.0
+        state |= {"effort": 1.0, "algorithm": "lloyd", "copy_x": True}
+    if "CenterClusterer" in kinds:
+        state["nan_policy"] = "raise"
     if "FLAME" in kinds:
         state["search"] = "exact"
         if fitted:  # without outlier limits, `predict` sets no new row aside

@@ -3,11 +3,12 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array, issparse, vstack
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -21,16 +22,23 @@ from gpuclust.algorithms.flame.neighborhoods import Graph, build_graph
 from gpuclust.algorithms.flame.outliers import OutlierLimits
 from gpuclust.algorithms.flame.partition import Merger, prepare_mergers
 from gpuclust.algorithms.flame.solve import FlamePlan, FlameSolution, solve_flame
-from gpuclust.algorithms.neighbors.search import SEARCHES, chosen_search
+from gpuclust.algorithms.neighbors.search import SEARCHES
 from gpuclust.backends.arrays import finished, place_of, to_host, uploaded_if
 from gpuclust.backends.steps.array_ops import beside, picked, table_on_host
 from gpuclust.backends.steps.memberships import MembershipSolver, membership_solver
 from gpuclust.backends.switch import choose_backend, executor_of
 from gpuclust.inputs.geometry import GivenGeometry, RowGeometry, read_distances
-from gpuclust.inputs.opening import check_cluster_count, open_data, open_pair, refuse_partitioned
+from gpuclust.inputs.opening import (
+    check_cluster_count,
+    open_data,
+    open_pair,
+    refuse_partitioned,
+    require_observations,
+    warn_of_void_rows,
+)
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, is_auto
 from gpuclust.inputs.tables import Table
-from gpuclust.metrics.neighbors import usable_neighbors
+from gpuclust.metrics.neighbors import search_for, usable_neighbors
 
 METRICS = ("euclidean", "cosine", "correlation", "manhattan", "precomputed")
 _LEAST_TOL = 1e-12
@@ -72,6 +80,7 @@ class FLAME(Clusterer):
     ----------
     labels_ : array of shape (n_samples,)
         Each row's cluster of largest membership, or −1 for the outlier group. CuPy if `X` was on a GPU.
+        Under "cosine", an empty sparse row is an outlier.
     memberships_ : scipy.sparse.csr_array of shape (n_samples, n_clusters_ + 1)
         Rows sum to 1. The last column is the outlier group.
     n_clusters_ : int
@@ -108,6 +117,13 @@ class FLAME(Clusterer):
     2
     """
 
+    labels_: Any
+    density_: Any
+    memberships_: csr_array
+    n_clusters_: int
+    support_indices_: np.ndarray
+    outlier_indices_: np.ndarray
+
     def __init__(
         self,
         n_clusters: int | str | None = "auto",
@@ -137,7 +153,7 @@ class FLAME(Clusterer):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            An array, frame or device array; or distances, for ``metric="precomputed"``.
+            An array, sparse matrix, frame or device array; or distances, for ``metric="precomputed"``.
         y : ignored
             Present for pipelines.
 
@@ -149,9 +165,17 @@ class FLAME(Clusterer):
         n_clusters, threshold = self._check_parameters()
         with self._fitting(X) as table, _working_beside(table.values):
             check_cluster_count(table, n_clusters if isinstance(n_clusters, int) else 1)
+            self._metric: str = self.metric
+            self._rows: Any = None if self.metric == "precomputed" else table.values.copy()
+            kept, on_device = self._comparable_rows(), table.place == "device"
+            if kept is not None:
+                whole = open_data(table, backend="numpy", metric=self.metric)
+                require_observations(whole, table)
+                warn_of_void_rows(whole, stacklevel=2)
+                table = replace(table, values=table.values[kept])
             count = usable_neighbors(int(self.n_neighbors), table, own=True, stacklevel=3)
             geometry = self._open(table, count)
-            searched = count if issparse(table.values) else max(count, MERGING_NEIGHBORS)
+            searched = count if not geometry.knows_all_pairs else max(count, MERGING_NEIGHBORS)
             graph = build_graph(geometry, searched, geometry.first_copies())
             plan = FlamePlan(
                 max(count, 1),
@@ -164,7 +188,9 @@ class FLAME(Clusterer):
             mergers = prepare_mergers(graph, geometry, plan.power, plan.n_features)
             solver_class = membership_solver[executor_of(self.backend_).name]
             solution = self._solve(mergers, n_clusters, plan, solver_class)
-            self._store(mergers, plan, solution, geometry.unit, table.place == "device")
+            self._store(mergers, plan, solution, geometry.unit, on_device)
+            if kept is not None:
+                self._add_empty_rows(kept, on_device)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -227,9 +253,8 @@ class FLAME(Clusterer):
             if self._coarse_graph is not None and self._coarse_links is not None:
                 coarse = Merger(graph, self._coarse_graph.moved(move), plan.power, plan.n_features)
                 mergers.append(coarse.linked(self._coarse_links))
-            return _delivered(
-                on_device, self._solve(mergers, wanted, plan, solver_class).labels[graph.distinct]
-            )
+            labels = self._solve(mergers, wanted, plan, solver_class).labels[graph.distinct]
+            return _delivered(on_device, self._for_all_rows(labels, -1))
 
     def members(self, threshold: float = 0.5, names: Any = None) -> list[np.ndarray]:
         """List the rows that belong to each cluster by more than a threshold.
@@ -252,7 +277,7 @@ class FLAME(Clusterer):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         given = self.metric == "precomputed"
-        tags.input_tags.pairwise = tags.input_tags.sparse = tags.input_tags.positive_only = given
+        tags.input_tags.pairwise = tags.input_tags.positive_only = given
         return tags
 
     def _check_parameters(self) -> tuple[int | str | None, float | str | None]:
@@ -281,13 +306,11 @@ class FLAME(Clusterer):
         return table
 
     def _open(self, table: Table, count: int) -> RowGeometry | GivenGeometry:
-        """Choose the back end, and keep what `predict` needs of the input."""
-        self._metric: str = self.metric
+        """Choose the back end and the search."""
         if self.metric != "precomputed":
             data = open_data(table, backend=self.backend, metric=self.metric, all_pairs="FLAME")
             self.backend_: str = data.backend
-            self._rows: Any = table.values.copy()
-            self.search_: str = chosen_search(self.search, data.n_rows, data.n_rows, data.n_features)
+            self.search_: str = search_for(self.search, data, data.n_rows)
             return RowGeometry(data, self.search_)
         if self.search == "approximate":
             raise ValueError('search="approximate" needs rows, but metric="precomputed" gives distances.')
@@ -295,35 +318,63 @@ class FLAME(Clusterer):
         given = GivenGeometry(table)
         given.require_own_distances()
         given.require_neighbors(count, own=True)
-        self.backend_, self._rows = (
-            choose_backend(self.backend, given.n_rows, 0, table.place == "device"),
-            None,
-        )
+        self.backend_ = choose_backend(self.backend, given.n_rows, 0, table.place == "device")
         given.on_device = executor_of(self.backend_).name == "cuda"
         return given
+
+    def _comparable_rows(self) -> np.ndarray | None:
+        """Return the positions of the fitted rows that are in the graph, or None if all are."""
+        if (
+            self._metric != "cosine"
+            or not issparse(self._rows)
+            or (sizes := np.diff(self._rows.indptr)).all()
+        ):
+            return None
+        return np.flatnonzero(sizes)
+
+    def _for_all_rows(self, per_row: Any, empty: int) -> Any:
+        """Return the values of the graph's rows, with another for the empty rows between them."""
+        if (kept := self._comparable_rows()) is None:
+            return per_row
+        spread = np.full(self._rows.shape[0], empty, per_row.dtype)
+        spread[kept] = to_host(per_row)
+        return spread
+
+    def _add_empty_rows(self, kept: np.ndarray, on_device: bool) -> None:
+        """Put the rows that have no direction in the outlier group."""
+        sources, k = self._for_all_rows(np.arange(len(kept)), len(kept)), self.n_clusters_
+        outlier = csr_array(([1], ([0], [k])), (1, k + 1), self.memberships_.dtype)
+        self.memberships_ = vstack([self.memberships_, outlier], format="csr")[sources]
+        self.support_indices_ = kept[self.support_indices_]
+        self.outlier_indices_ = np.union1d(kept[self.outlier_indices_], np.flatnonzero(sources == len(kept)))
+        self.labels_ = _delivered(on_device, self._for_all_rows(self.labels_, -1))
+        self.density_ = _delivered(on_device, self._for_all_rows(self.density_, 0))
 
     def _place(self, table: Table) -> csr_array:
         graph, limits, count = self._graph, self._outlier_limits, self.n_neighbors_
         searched = count if limits is None else max(count, limits.count)
+        kept, is_outlier = self._comparable_rows(), np.zeros(table.values.shape[0], bool)
         if self._metric == "precomputed":
             given = GivenGeometry(table)
             given.require_neighbors(count, own=False)
             distances, neighbors = given.search_for(to_host(graph.rows), to_host(graph.distinct), searched)
             resolution, unit = given.resolution, given.unit
         else:
-            fitted = Table(self._rows, place_of(self._rows))
+            fitted = Table(self._rows if kept is None else self._rows[kept], place_of(self._rows))
             data, queries = open_pair(
                 fitted, table, backend=self.backend, metric=self._metric, fitted=self.backend_
             )
             # The cells are made anew, which only many queries repay.
             mode = "exact" if self.search_ == "exact" else "auto"
-            geometry = RowGeometry(data, chosen_search(mode, data.n_rows, queries.n_rows, data.n_features))
+            geometry = RowGeometry(data, search_for(mode, data, queries.n_rows))
+            warn_of_void_rows(queries, stacklevel=3)
+            is_outlier[queries.void] = True
             distances, neighbors = geometry.search_for(queries, graph.rows, searched)
             resolution, unit = geometry.resolution, geometry.unit
-        is_outlier = np.zeros(len(distances), bool)
         if limits is not None:
-            is_outlier = limits.exceeded(distances * np.float64(unit), neighbors)
-        nearest = distances[:, :count], picked(graph.rows, neighbors[:, :count])
+            is_outlier |= limits.exceeded(distances * np.float64(unit), neighbors)
+        rows = picked(graph.rows, neighbors[:, :count])
+        nearest = distances[:, :count], rows if kept is None else kept[rows]
         return place(*nearest, is_outlier, self.memberships_, self._plan.by_distance, resolution)
 
     def _solve(
@@ -365,12 +416,12 @@ class FLAME(Clusterer):
         self._plan: FlamePlan = plan
         if len(graph.rows) < len(graph.distinct):
             memberships = memberships[beside(memberships.data, graph.distinct)]
-        self.memberships_: csr_array = table_on_host(memberships)
-        self.n_clusters_: int = memberships.shape[1] - 1
+        self.memberships_ = table_on_host(memberships)
+        self.n_clusters_ = memberships.shape[1] - 1
         self.n_neighbors_: int = peaks.count
         self.support_indices_ = to_host(graph.rows[fixed.supports])
         self.outlier_indices_ = to_host(np.flatnonzero(fixed.is_outlier[graph.distinct]))
-        self.labels_: Any = _delivered(on_device, solution.labels[graph.distinct])
+        self.labels_ = _delivered(on_device, solution.labels[graph.distinct])
         self.density_ = _delivered(on_device, (peaks.density / unit)[graph.distinct])
 
 

@@ -16,7 +16,7 @@ from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.fuzzy import fuzzy_memberships, fuzzy_sums, memberships_output
 from gpuclust.inputs.limits import MAX_STARTS
-from gpuclust.inputs.opening import deliver
+from gpuclust.inputs.opening import deliver, warn_of_void_rows
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, is_auto
 
 
@@ -33,9 +33,10 @@ class FuzzyCMeans(CenterClusterer):
         Unless the rows fall into separate groups, it stops at the m at which noise still collapses, so data
         with no clusters gets flat memberships and a warning. A given value is obeyed, with a warning if the
         centres collapse.
-    init : {"k-means", "k-means++", "random"} or array of shape (n_clusters, n_features), default="k-means"
+    init : {"k-means", "k-means++", "random"}, array of centres or callable, default="k-means"
         The centres of a default `KMeans` (of a sample, if the data is large), k-means++ rows, random rows,
-        or given centres. Given centres keep their numbering. Otherwise numbers follow ascending centres.
+        given centres, or those of ``init(X, n_clusters, random_state=rng)``. The last two keep their
+        numbering. Otherwise numbers follow ascending centres.
     n_init : int, default=1
         The number of starts. The one with the lowest objective is kept. Given centres run once.
     max_iter : int, default=300
@@ -48,6 +49,9 @@ class FuzzyCMeans(CenterClusterer):
     metric : {"euclidean", "cosine", "correlation"}, default="euclidean"
         "cosine" scales rows and centres to length 1. "correlation" standardises each row, as Mfuzz does.
         Centres and the objective then refer to those normalised rows.
+    nan_policy : {"raise", "omit"}, default="raise"
+        "omit" leaves missing cells (NaN, ``pd.NA``, nulls and masks) out of distances and means. A row with o
+        of its d cells observed is d / o times as far, in squared distance, as those cells make it.
     max_samples : int, optional
         Train on a seeded sample of this many rows, then label all rows.
     random_state : int, numpy.random.Generator or numpy.random.RandomState, optional
@@ -64,7 +68,8 @@ class FuzzyCMeans(CenterClusterer):
     memberships_ : array of shape (n_samples, n_clusters) or None
         Each row's memberships, which sum to 1. NumPy, CuPy or Dask, as `X` was. None if not kept.
     labels_ : array of shape (n_samples,)
-        Each row's cluster of largest membership; equal to ``predict(X)``.
+        Each row's cluster of largest membership; equal to ``predict(X)``. A sparse or gapped row with nothing
+        to compare has −1, and equal memberships.
     m_ : float
         The fuzzifier used.
     objective_ : float
@@ -104,6 +109,7 @@ class FuzzyCMeans(CenterClusterer):
         tol: float = 1e-4,
         keep_memberships: bool = True,
         metric: str = "euclidean",
+        nan_policy: str = "raise",
         max_samples: int | None = None,
         random_state: Any = None,
         backend: str = "auto",
@@ -117,6 +123,7 @@ class FuzzyCMeans(CenterClusterer):
         self.tol = tol
         self.keep_memberships = keep_memberships
         self.metric = metric
+        self.nan_policy = nan_policy
         self.max_samples = max_samples
         self.random_state = random_state
         self.backend = backend
@@ -136,6 +143,7 @@ class FuzzyCMeans(CenterClusterer):
             Rows that sum to 1, where `X` lives. A row on one or more centres is shared equally among them.
         """
         data, centers = self._open_fitted(X)
+        warn_of_void_rows(data, stacklevel=2)
         return deliver(data, data.run(fuzzy_memberships, centers, self.m_))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -182,7 +190,9 @@ class FuzzyCMeans(CenterClusterer):
         if not is_auto(self.m):
             check_real("m", self.m, 1, above=True)
         if isinstance(self.init, str):
-            check_option("init", self.init, ("k-means", "k-means++", "random"), "an array of centres")
+            check_option(
+                "init", self.init, ("k-means", "k-means++", "random"), "an array of centres or a function"
+            )
         check_integer("n_init", self.n_init, 1, MAX_STARTS)
         check_flag("keep_memberships", self.keep_memberships)
 

@@ -1,5 +1,6 @@
 """The k-means estimator."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -28,13 +29,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
     ----------
     n_clusters : int, default=8
         The number of clusters.
-    init : {"k-means++", "random", "ward"} or array of shape (n_clusters, n_features), default="k-means++"
+    init : {"k-means++", "random", "ward"}, array of centres or callable, default="k-means++"
         Greedy k-means++, random rows, the means of Ward's clusters of a sample, or given centres. A refined
         fit of large data draws at most 64 centres by k-means++, and adds the rest by splitting clusters.
-        Given centres keep their numbering. Otherwise clusters are numbered by ascending centre.
+        A callable is called as ``init(X, n_clusters, random_state=rng)`` for each start. Its centres, like
+        given ones, keep their numbering. Otherwise clusters are numbered by ascending centre.
     n_init : int or "auto", default="auto"
         The number of starts. With refinement, "auto" is 1 to 8, as the shape of the data makes cheap.
-        Without, it is 10 for ``init="random"`` and 1 otherwise. Given centres run once.
+        Without, it is 10 for "random" or a callable, and 1 otherwise. Given centres run once.
     max_iter : int, default=300
         The most Lloyd iterations in one run.
     tol : float, default=1e-4
@@ -43,7 +45,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         the last run goes on longer where steps are cheap, and ends sooner with many clusters.
     refine : bool or "auto", default="auto"
         Whether to improve the best start by splitting some clusters and merging others, keeping each round
-        that lowers the SSE. "auto" is on unless `init` is an array. False is plain Lloyd.
+        that lowers the SSE. "auto" is on if `init` names a method. False is plain Lloyd.
     effort : float, default=1.0
         Scales the work of seeding and refinement, from 0.01 to 1,000. More buys a lower SSE. With many
         clusters, 0.1 takes little longer than labelling the rows once.
@@ -53,6 +55,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
     metric : {"euclidean", "cosine", "correlation"}, default="euclidean"
         "cosine" scales rows and centres to length 1. "correlation" standardises each row. Centres,
         distances and errors then refer to those normalised rows.
+    nan_policy : {"raise", "omit"}, default="raise"
+        "omit" leaves missing cells (NaN, ``pd.NA``, nulls and masks) out of distances and means. A row with o
+        of its d cells observed is d / o times as far, in squared distance, as those cells make it.
     max_samples : int, optional
         Train on a seeded sample of this many rows, then label all rows.
     random_state : int, numpy.random.Generator or numpy.random.RandomState, optional
@@ -61,13 +66,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         Where to compute.
     verbose : bool, default=False
         Whether to show a progress bar.
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        Accepted for scikit-learn's programs. It changes no result: bounds are used wherever they pay.
+    copy_x : bool, default=True
+        Accepted for scikit-learn's programs. `X` is never modified.
 
     Attributes
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
         The centres, in the dtype computed in. float32 data that lies very far from zero gets float64.
     labels_ : array of shape (n_samples,)
-        Each row's cluster; equal to ``predict(X)``. NumPy, CuPy or Dask, as `X` was.
+        Each row's cluster; equal to ``predict(X)``. NumPy, CuPy or Dask, as `X` was. −1 for a sparse or
+        gapped row with nothing to compare: all missing, zero under "cosine", constant under "correlation".
     inertia_ : float
         The weighted sum of squared distances from rows to their centres (SSE).
     objective_ : float
@@ -104,10 +114,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         effort: float = 1.0,
         objective: str = "sse",
         metric: str = "euclidean",
+        nan_policy: str = "raise",
         max_samples: int | None = None,
         random_state: Any = None,
         backend: str = "auto",
         verbose: bool = False,
+        algorithm: str = "lloyd",
+        copy_x: bool = True,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -118,10 +131,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         self.effort = effort
         self.objective = objective
         self.metric = metric
+        self.nan_policy = nan_policy
         self.max_samples = max_samples
         self.random_state = random_state
         self.backend = backend
         self.verbose = verbose
+        self.algorithm = algorithm
+        self.copy_x = copy_x
 
     def transform(self, X: Any) -> Any:
         """Return each row's Euclidean distance to every centre, after the metric's normalisation.
@@ -134,7 +150,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         Returns
         -------
         array of shape (n_samples, n_clusters)
-            The distances, where `X` lives, or as the frame that `set_output` asks for.
+            The distances, where `X` lives, or as the frame that `set_output` asks for. NaN for a row in
+            which `nan_policy` leaves nothing to compare.
         """
         data, centers = self._open_fitted(X)
         return deliver(data, data.run(center_distances, centers))
@@ -162,19 +179,32 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
     def _check_parameters(self) -> None:
         super()._check_parameters()
         if isinstance(self.init, str):
-            check_option("init", self.init, ("k-means++", "random", "ward"), "an array of centres")
+            check_option(
+                "init", self.init, ("k-means++", "random", "ward"), "an array of centres or a function"
+            )
         if not is_auto(self.n_init):
             check_integer("n_init", self.n_init, 1, MAX_STARTS)
         if not is_auto(self.refine):
             check_flag("refine", self.refine)
         check_real("effort", self.effort, 0.01, 1000)
         check_option("objective", self.objective, OBJECTIVES)
+        check_option("algorithm", self.algorithm, ("lloyd", "elkan"))
+        check_flag("copy_x", self.copy_x)
+
+    def _warn_of_idle_parameters(self) -> None:
+        # In scikit-learn's words, which programs filter by.
+        if not (isinstance(self.init, str) or callable(self.init) or self.n_init in ("auto", 1)):
+            message = "Explicit initial center position passed: performing only one init in KMeans instead of"
+            warnings.warn(f"{message} n_init={self.n_init}.", RuntimeWarning, stacklevel=3)
+        if self.algorithm == "elkan" and self.n_clusters == 1:
+            message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def _plan_for(self, data: Source) -> KMeansPlan:
         init = self._working_init(data)
         named = isinstance(init, str)
         refine = named if is_auto(self.refine) else bool(self.refine)
-        unrefined_starts = 10 if named and init == "random" else 1
+        unrefined_starts = 10 if callable(init) or (named and init == "random") else 1
         n_init = (None if refine else unrefined_starts) if is_auto(self.n_init) else int(self.n_init)
         return KMeansPlan(
             init, n_init, int(self.max_iter), float(self.tol), refine, self.objective, float(self.effort)

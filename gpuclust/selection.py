@@ -7,9 +7,11 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.sparsefuncs import mean_variance_axis
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._center_estimator import CenterClusterer
@@ -27,7 +29,7 @@ from gpuclust.backends.arrays import to_host
 from gpuclust.backends.source import Source
 from gpuclust.fuzzy import FuzzyCMeans
 from gpuclust.inputs.limits import MAX_CLUSTERS
-from gpuclust.inputs.opening import check_cluster_count, open_data
+from gpuclust.inputs.opening import check_cluster_count, open_data, require_observations, warn_of_void_rows
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_seed, is_auto
 from gpuclust.inputs.tables import Table
 from gpuclust.kmeans import KMeans
@@ -51,8 +53,8 @@ class BestK(Clusterer):
     ----------
     estimator : clusterer, optional
         `KMeans` (the default), `FuzzyCMeans`, or any scikit-learn clusterer with ``n_clusters``. It is not
-        modified. The indices follow its ``metric``. A fuzzy search uses one m for every k; for ``m="auto"``
-        it is the m that suits the k of a k-means search.
+        modified. The search follows its ``metric`` and its ``nan_policy``. A fuzzy search uses one m for
+        every k; for ``m="auto"`` it is the m that suits the k of a k-means search.
     k_range : iterable of int, optional
         The values to try, all of them. By default a block search covers 2 to ``max(15, sqrt(n / 2))``, and
         goes on while the scores improve, to at most n / 5.
@@ -147,7 +149,7 @@ class BestK(Clusterer):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            An array, memmap, list, frame, device array or Dask array. It is never modified.
+            An array, sparse matrix, memmap, list, frame, device array or Dask array. It is never modified.
         y : ignored
             Present for pipelines.
 
@@ -165,6 +167,9 @@ class BestK(Clusterer):
             if table.place == "dask" and not ours:
                 raise TypeError("Only KMeans and FuzzyCMeans can search a Dask array. Pass X.compute().")
             data = self._open(table, estimator, ks[-1])
+            if ours:
+                require_observations(data, table)
+                warn_of_void_rows(data, stacklevel=2)
             if (table.place == "device" or table.columns is None) and not isinstance(estimator, Clusterer):
                 X = to_host(table.values)
             if table.place == "dask" and compares_pairs(asked):
@@ -226,6 +231,10 @@ class BestK(Clusterer):
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         bundle = super()._repr_mimebundle_(**options)
         return bundle | {"text/html": self._repr_html_inner()} if "text/html" in bundle else bundle
+
+    def _nan_policy(self) -> str | None:
+        estimator = KMeans() if self.estimator is None else self.estimator
+        return estimator.nan_policy if isinstance(estimator, CenterClusterer) else None
 
     def _seeded_estimator(self) -> tuple[Any, RandomStreams]:
         """Return a copy of the estimator that fits alike every time, and the search's own streams."""
@@ -370,7 +379,8 @@ class BestK(Clusterer):
             "ward": search.ward_pick(sample.astype(np.float64), allowed),
             "rule_of_thumb": search.rule_of_thumb(n),
         }
-        variances = whole.var(axis=0, dtype=np.float64)
+        whole = whole.astype(np.float64)
+        variances = mean_variance_axis(whole, 0)[1] if issparse(whole) else whole.var(axis=0)
         self.variance_shares_ = variances / (variances.sum() or 1)
 
     def _warn_of_limits(self, scores: dict[str, np.ndarray], n: int) -> None:

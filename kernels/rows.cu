@@ -156,23 +156,31 @@ normalise_rows(const void* values, i64 code, i64 row_stride, i64 column_stride, 
     const i64 clamped = lesser(place, n - 1);  // spare threads still take part in the shuffles
     const i64 row = picks ? picks[clamped] : clamped;
 
-    double largest = 0;
-    for (i64 f = lane; f < d; f += lanes) largest = greater(largest, fabs(source(row, f)));
+    // Missing cells (NaN) count in no sum, and stay missing. So does every cell of a row with nothing to compare.
+    double low = infinity<double>(), high = -low, observed = 0;
+    for (i64 f = lane; f < d; f += lanes) {
+        const double value = source(row, f);
+        low = lesser(low, value), high = greater(high, value), observed += value == value;
+    }
+    low = warp_reduce(low, Least(), lanes), high = warp_reduce(high, Greatest(), lanes);
+    observed = warp_reduce(observed, Plus(), lanes);
     int exponent;
-    frexp(warp_reduce(largest, Greatest(), lanes), &exponent);
+    frexp(greater(greater(0.0, high), -low), &exponent);
     const double scale = ldexp(1.0, lesser(-exponent, 1000));  // keeps the squares in range
 
     double mean = 0;
     if (centred) {
-        for (i64 f = lane; f < d; f += lanes) mean += source(row, f) * scale;
-        mean = warp_reduce(mean, Plus(), lanes) / double(d);
+        for (i64 f = lane; f < d; f += lanes)
+            if (const double value = source(row, f); value == value) mean += value * scale;
+        mean = warp_reduce(mean, Plus(), lanes) / observed;
+        if (low == high) mean = low * scale;
     }
     double squares = 0;
     for (i64 f = lane; f < d; f += lanes) {
         const double value = source(row, f) * scale - mean;
-        squares = fma(value, value, squares);
+        if (value == value) squares = fma(value, value, squares);
     }
-    const double length = sqrt(warp_reduce(squares, Plus(), lanes) / double(centred ? d - 1 : 1));
+    const double length = sqrt(warp_reduce(squares, Plus(), lanes) / (centred ? observed - 1 : observed / double(d)));
     if (place >= n) return;
     for (i64 f = lane; f < d; f += lanes) out[place * d + f] = T((source(row, f) * scale - mean) / length);
 }

@@ -44,8 +44,6 @@ def test_estimator_checks_with_precomputed_distances():
     assert_passes_estimator_checks(
         FLAME(metric="precomputed"),
         check_clustering="it passes rows, whatever the pairwise tag says",
-        check_estimator_sparse_array="it takes whatever has predict_proba for a classifier",
-        check_estimator_sparse_matrix="it takes whatever has predict_proba for a classifier",
     )
 
 

@@ -85,7 +85,7 @@ BAD = {
     "no columns": (PIXELS[:, :0], "0 feature"),
     "ragged": ([[1, 2], [3]], "ragged"),
     "complex": (PIXELS * 1j, "Complex"),
-    "sparse": (scipy.sparse.csr_array(PIXELS), "toarray"),
+    "sparse": (scipy.sparse.coo_array(PIXELS[0]), "Reshape"),
     "too wide": (np.broadcast_to(1.0, (90, 2**21)), "limit"),
     "too long": (np.broadcast_to(1.0, (2**41, 1)), "limit"),
 }
@@ -104,7 +104,7 @@ CALLS = {
 @pytest.mark.parametrize("case", BAD)
 def test_bad_rows_are_explained(case, call):
     X, message = BAD[case]
-    with pytest.raises(TypeError if case == "sparse" else ValueError, match=message):
+    with pytest.raises(ValueError, match=message):
         CALLS[call](X)
 
 

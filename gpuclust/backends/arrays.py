@@ -4,6 +4,7 @@ import sys
 from typing import Any, Literal
 
 import numpy as np
+from scipy.sparse import issparse
 
 Place = Literal["host", "device", "dask"]
 _DLPACK_CUDA = (2, 13)  # kDLCUDA and kDLCUDAManaged
@@ -44,8 +45,16 @@ def finished(array: Any) -> Any:
     return array
 
 
-def to_host(array: Any) -> np.ndarray:
-    """Return anything array-like as a NumPy array, downloading or computing it if need be."""
+def is_device_sparse(value: Any) -> bool:
+    """Return whether `value` is one of CuPy's sparse matrices or arrays."""
+    library = sys.modules.get("cupyx.scipy.sparse")
+    return library is not None and library.issparse(value)
+
+
+def to_host(array: Any) -> Any:
+    """Return anything array-like as a NumPy array, downloading or computing it. Sparse rows stay sparse."""
+    if issparse(array):
+        return array
     if place_of(array) == "dask":
         array = array.compute()
     if place_of(array) == "device":

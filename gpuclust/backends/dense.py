@@ -106,8 +106,10 @@ class Block:
         return self._rows
 
 
-def read_only(array: np.ndarray) -> np.ndarray:
+def read_only(array: Any) -> Any:
     """Return a view that cannot be written to. Compiled loops then see one array type, whatever came in."""
+    if not isinstance(array, np.ndarray):  # sparse rows
+        return array
     view = array.view()
     view.flags.writeable = False
     return view

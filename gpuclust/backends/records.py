@@ -1,7 +1,7 @@
 """The small host results of steps. Threads, streamed blocks and Dask chunks combine through `merge`."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -64,6 +64,10 @@ class CenterSums(Additive):
         """Split (starts, k, d + 1) sums whose last column is the weight."""
         return CenterSums(table[..., -1], table[..., :-1])
 
+    def completed(self, centers: np.ndarray) -> "CenterSums":
+        """Return sums whose `total` is `weight` times the mean. Only gapped rows need `centers`."""
+        return self
+
 
 @dataclass
 class FuzzySums(CenterSums):
@@ -76,6 +80,28 @@ class FuzzySums(CenterSums):
     def of_offsets(table: np.ndarray, batch: np.ndarray, objective: np.ndarray) -> "FuzzySums":
         """Split (starts, k, d + 1) sums of the rows' offsets from the centres, and last of their weights."""
         return FuzzySums(table[..., -1], table[..., :-1] + table[..., -1:] * batch, objective)
+
+
+@dataclass
+class GappedSums(FuzzySums):
+    """The sums of rows with missing cells. In `total` and `observed`, a row counts d / o times."""
+
+    observed: np.ndarray
+    """(starts, k, d): the weight of the cells in `total`."""
+
+    @staticmethod
+    def of_table(table: np.ndarray, objective: float = 0.0) -> "GappedSums":
+        """Split one start's (k, 2 d + 1) sums: `total`, `observed` and `weight`."""
+        d = table.shape[1] // 2
+        return GappedSums(table[None, :, -1], table[None, :, :d], np.array([objective]), table[None, :, d:-1])
+
+    def means(self, otherwise: Any) -> np.ndarray:
+        """Return the mean of each feature's observed cells, or `otherwise` where there are none."""
+        seen = self.observed > 0
+        return np.where(seen, self.total / np.where(seen, self.observed, 1), otherwise)
+
+    def completed(self, centers: np.ndarray) -> CenterSums:
+        return CenterSums(self.weight, self.means(centers) * self.weight[..., None])
 
 
 @dataclass

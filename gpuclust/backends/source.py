@@ -12,6 +12,8 @@ from gpuclust.host.memory import Output, require_host_memory
 
 PerRow = Any
 """An array with an entry a row, living where `Source.values` does: NumPy, CuPy or Dask."""
+SMALL_VALUES = 1 << 22
+"""Sparse rows that would have no more values if they were dense are treated just as dense ones are."""
 
 
 class Executor(ABC):
@@ -44,6 +46,9 @@ class Source(ABC):
     """Whether the user's rows were on a GPU, even if `values` is a downloaded copy."""
     most_gathered = sys.maxsize
     """How many rows may be brought into this process at once."""
+    is_sparse = False
+    void = np.empty(0, np.intp)
+    """The positions of the sparse or gapped rows that have nothing to compare. Their weight is 0."""
 
     def __init__(self, executor: Executor, values: Any, first_row: int = 0, may_copy: bool = True) -> None:
         """Wrap a 2-D array of any real dtype and strides, which is never written to.
@@ -54,6 +59,13 @@ class Source(ABC):
         self.values, self.first_row, self.may_copy = values, first_row, may_copy
         self.n_rows: int = values.shape[0]
         self.n_features: int = values.shape[1]
+        self.row_values = self.n_features
+        """How many values a pass reads for each row."""
+
+    @property
+    def is_large_and_sparse(self) -> bool:
+        """Whether a dense copy of all rows is out of the question."""
+        return self.is_sparse and self.n_rows * self.n_features > SMALL_VALUES
 
     def run(self, step: Step[P, R], *arguments: P.args, **options: P.kwargs) -> R:
         """Run a step over these rows."""
@@ -66,7 +78,11 @@ class Source(ABC):
 
     @abstractmethod
     def take(self, indices: np.ndarray) -> np.ndarray:
-        """Return the working rows at these positions, which may repeat, on the host."""
+        """Return the working rows at these positions, which may repeat, on the host: dense and complete."""
+
+    def stored_rows(self, indices: np.ndarray) -> Any:
+        """Return `take` in the source's own form: as a sparse array, or with its missing cells."""
+        return self.take(indices)
 
     def to_host(self, per_row: PerRow) -> np.ndarray:
         """Return a per-row array as a host array."""
@@ -105,9 +121,18 @@ class Source(ABC):
         """Return a uniform sample of at most `size` rows, or these rows themselves if they are that few."""
         return self if self.n_rows <= size else self.subset(self.choose_rows(size, rng))
 
-    def small_sample(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        """Return at most `size` random working rows, on the host."""
-        return self.take(self.choose_rows(min(size, self.most_gathered), rng))
+    def host_rows(self, indices: np.ndarray) -> Any:
+        """Return `take`, or a sparse array if that would be large."""
+        large = self.is_sparse and len(indices) * self.n_features > SMALL_VALUES
+        return self.stored_rows(indices) if large else self.take(indices)
+
+    def small_sample(self, size: int, rng: np.random.Generator) -> Any:
+        """Return at most `size` random `host_rows`."""
+        return self.host_rows(self.choose_rows(min(size, self.most_gathered), rng))
+
+    def reopened(self) -> "Source":
+        """Return the user's values as another source, which is not yet prepared."""
+        return self.executor.open(self.values, may_copy=False)
 
     def gathered(self, always: bool = False) -> "Source":
         """Return all rows in this process, if `always` or if they are at most `most_gathered`."""

@@ -50,6 +50,8 @@ class Space:
     origin: np.ndarray | None = field(default=None, repr=False)
     weight_unit: float = 1.0
     """A user's weight is this power of two times its working weight."""
+    gapped: bool = False
+    """Whether rows have missing cells, which stay NaN. A row metric then normalises the observed ones."""
 
     @classmethod
     def covering(
@@ -60,10 +62,11 @@ class Space:
         metric: str,
         weight_unit: float = 1.0,
         stretch: bool = False,
+        gapped: bool = False,
     ) -> "Space":
         """Return the space for columns that span `low` to `high`. `stretch` makes room for tiny rows."""
         if metric in ROW_METRICS:
-            return cls(dtype, len(low), metric, weight_unit=weight_unit)
+            return cls(dtype, len(low), metric, weight_unit=weight_unit, gapped=gapped)
         half_width = (high / 2 - low / 2).max()
         nearest_zero = np.minimum(np.maximum(low, 0.0), high)
         far = np.abs(nearest_zero) / (2 * _FAR_OFFSET) > half_width
@@ -78,7 +81,7 @@ class Space:
         # Squared distances are scaled back by the square, which has to fit in a float64.
         target = 0 if metric == "sqeuclidean" and dtype == np.float64 else _TARGET_EXPONENT
         scale = 1.0 if least <= exponent <= most and not stretch else 2.0 ** min(target - exponent, 1000)
-        return cls(dtype, len(low), metric, scale, origin, weight_unit)
+        return cls(dtype, len(low), metric, scale, origin, weight_unit, gapped)
 
     @property
     def keeps_values(self) -> bool:
@@ -149,6 +152,8 @@ class Space:
 
     def _normalised(self, rows: np.ndarray) -> np.ndarray:
         wide = np.array(rows, dtype=np.float64, order="C")
+        if self.gapped:
+            return self._normalised_with_gaps(wide)
         if rows.dtype.itemsize > 4:
             # Squares of narrower types always fit in float64.
             wide = np.ldexp(wide, -np.frexp(np.abs(wide).max(axis=1, keepdims=True))[1], out=wide)
@@ -157,4 +162,17 @@ class Space:
             wide -= wide.mean(axis=1, keepdims=True)
             degrees = self.n_features - 1
         wide /= np.sqrt(np.einsum("ij,ij->i", wide, wide) / degrees)[:, None]
+        return wide.astype(self.dtype, copy=False)
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def _normalised_with_gaps(self, wide: np.ndarray) -> np.ndarray:
+        """Cosine rows of o observed cells have (d / o) Σ x² = 1. A row with nothing to compare is NaN."""
+        observed = np.count_nonzero(wide == wide, axis=1, keepdims=True)
+        wide = np.ldexp(wide, -np.frexp(np.fmax.reduce(np.abs(wide), axis=1, keepdims=True))[1], out=wide)
+        degrees = observed / self.n_features
+        if self.metric == "correlation":
+            wide -= np.fmax.reduce(wide, axis=1, keepdims=True)  # a constant row's mean could round
+            wide -= np.nansum(wide, axis=1, keepdims=True) / observed
+            degrees = observed - 1
+        wide /= np.sqrt(np.nansum(wide * wide, axis=1, keepdims=True) / degrees)
         return wide.astype(self.dtype, copy=False)

@@ -35,7 +35,7 @@ class RowGeometry:
 
     def first_copies(self) -> Array:
         """Return for each row the first with the same working values."""
-        data, prints = self.data, self.data.run(fingerprints)
+        data, prints = self.data, uploaded_if(self.data.backend == "cuda", self.data.run(fingerprints))
         own, ordered = np.arange(self.n_rows, like=prints), np.sort(prints)
         is_new = np.ones_like(prints, bool)
         is_new[1:] = ordered[1:] != ordered[:-1]
@@ -45,9 +45,10 @@ class RowGeometry:
         firsts = reduce_segments(order, starts, np.minimum)
         first_copy[order] = repeated(firsts, np.diff(starts, append=self.n_rows))
         later = np.flatnonzero(first_copy != own)
-        for part in split_rows(len(later), (1 << 22) // data.n_features):
+        for part in split_rows(len(later), (1 << 22) // data.row_values):
             rows = later[part]
-            colliding = rows[(data.run(rows_at, rows) != data.run(rows_at, first_copy[rows])).any(axis=1)]
+            unequal = data.run(rows_at, rows) != data.run(rows_at, first_copy[rows])
+            colliding = rows[beside(rows, unequal.sum(axis=1) > 0) if data.is_sparse else unequal.any(axis=1)]
             first_copy[colliding] = colliding
         return first_copy
 
@@ -62,20 +63,26 @@ class RowGeometry:
         return to_host(distances), to_host(indices)
 
     def _among(self, rows: Array) -> Source:
-        return self.data if len(rows) == self.n_rows else self.data.subset(beside(self.data.values, rows))
+        return (
+            self.data
+            if len(rows) == self.n_rows
+            else self.data.subset(to_host(rows) if self.data.is_sparse else beside(self.data.values, rows))
+        )
 
     def dithered(self, least_step: float) -> "RowGeometry | None":
         """Return the rows with noise one step wide in the columns rounded to such steps, if any is."""
-        if self.data.space.metric in ROW_METRICS:
+        data, rng = self.data, np.random.default_rng(0)
+        if data.space.metric in ROW_METRICS or data.is_large_and_sparse:  # noise would make such rows dense
             return None
-        rng = np.random.default_rng(0)
-        steps = _rounding_steps(self.data.run(rows_at, self.data.choose_rows(1024, rng)), least_step)
+        if data.is_sparse:
+            data = data.wrap_working_rows(data.take(np.arange(self.n_rows))).run(held_rows)
+        steps = _rounding_steps(data.run(rows_at, data.choose_rows(1024, rng)), least_step)
         if not steps.any():
             return None
-        rows = self.data.run(rows_at, np.arange(self.n_rows))
+        rows = data.run(rows_at, np.arange(self.n_rows))
         for column in np.flatnonzero(steps):
             rows[:, column] += beside(rows, steps[column] * rng.uniform(-0.5, 0.5, self.n_rows))
-        return RowGeometry(self.data.wrap_working_rows(rows), self.mode)
+        return RowGeometry(data.wrap_working_rows(rows), self.mode)
 
 
 class GivenGeometry:

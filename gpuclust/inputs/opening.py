@@ -1,16 +1,21 @@
 """Checks a table's values once, and hands it to a back end."""
 
 import math
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 
 from gpuclust.backends.arrays import place_of, to_host, uploaded_if
+from gpuclust.backends.gapped import GappedSource, column_sums, scan_gaps
 from gpuclust.backends.records import Extent
 from gpuclust.backends.source import Source
 from gpuclust.backends.space import ROW_METRICS, TINY, Space, working_dtype
+from gpuclust.backends.sparse_pairs import SparseSource
 from gpuclust.backends.steps.scan import extent_of, scan, smallest_row
 from gpuclust.backends.switch import choose_backend, executor_of, requested_backend
 from gpuclust.inputs.limits import MAX_CENTER_VALUES
@@ -44,7 +49,46 @@ def open_data(
     table = read_table(X)
     weights, weight_unit = read_weights(sample_weight, table.values.shape[0])
     data = place_rows(table, backend, table.values.shape[0] if all_pairs else n_clusters, fitted, to_fit)
-    return data.prepare(checked_space([(data, table)], metric, centers, dtype, weight_unit), weights)
+    return _prepared(data, checked_space([(data, table)], metric, centers, dtype, weight_unit), weights)
+
+
+def _prepared(data: Source, space: Space, weights: np.ndarray | None = None) -> Source:
+    """Return scanned rows ready for any step, with no weight on those that have nothing to compare."""
+    if len(void := data.void):
+        weights = np.ones(data.n_rows) if weights is None else weights.copy()
+        weights[void] = 0
+    data.prepare(space, weights)
+    if space.gapped and place_of(data.values) != "dask":
+        data = GappedSource(data)
+        data.void = void
+    return data
+
+
+def require_observations(data: Source, table: Table, every_column: bool = True) -> None:
+    """Raise unless some rows have something to compare, and unless they cover `every_column`."""
+    if len(data.void) and not data.weights.any():
+        raise ValueError(f"No row of X with a positive weight has anything to compare: {_void_kinds(data)}.")
+    if every_column and data.space.gapped and not (observed := column_sums(data).observed[0, 0]).all():
+        raise ValueError(
+            f"Column {table.column_label(int(observed.argmin()))} of X is missing (NaN) in every row "
+            "that counts, so no centre has a value for it. Drop it."
+        )
+
+
+def warn_of_void_rows(data: Source, stacklevel: int) -> None:
+    """Count, in one warning, the rows that have nothing to compare."""
+    if count := len(data.void):
+        warnings.warn(
+            f"{count} of the {data.n_rows} rows of X, first row {data.void[0]}, cannot be compared: "
+            f"{_void_kinds(data)}. Such rows get the label -1, and move no centre.",
+            UserWarning,
+            stacklevel=stacklevel + 1,
+        )
+
+
+def _void_kinds(data: Source) -> str:
+    flat = {"cosine": ["all zeros"], "correlation": ["constant"]}.get(data.space.metric, [])
+    return f"each is {' or '.join(['all missing'] * data.space.gapped + flat)}"
 
 
 def open_pair(
@@ -60,9 +104,16 @@ def open_pair(
     name = choose_backend(
         backend, max(n_left, n_right), float(n_left) * n_right * n_features, on_device, fitted
     )
+    if issparse(tables[0].values) != issparse(tables[1].values):
+        tables = _as_sparse(tables[0]), _as_sparse(tables[1])
     left, right = (_open_on(name, table) for table in tables)
     space = checked_space([(left, tables[0]), (right, tables[1])], metric)
-    return left.prepare(space), right.prepare(space)
+    return _prepared(left, space), _prepared(right, space)
+
+
+def _as_sparse(table: Table) -> Table:
+    values = to_host(table.values)
+    return replace(table, values=csr_array(values.astype(working_dtype(values.dtype), copy=False)))
 
 
 def deliver(data: Source, per_row: Any) -> Any:
@@ -85,8 +136,14 @@ def check_cluster_count(table: Table, n_clusters: int) -> None:
     if n_clusters > n_rows:
         hint = f" {TRANSPOSE_HINT}" if n_features > n_rows else ""
         raise ValueError(f"n_samples={n_rows} should be >= n_clusters={n_clusters}.{hint}")
-    if n_features >= (100 * n_rows if n_rows == n_clusters > 1 else 100_000 if n_rows <= 4 else math.inf):
+    suspect = 100 * n_rows if n_rows == n_clusters > 1 else 100_000 if n_rows <= 4 else math.inf
+    if n_features >= suspect and not issparse(table.values):
         raise ValueError(f"X has only {n_rows} rows, of {n_features:,} features. {TRANSPOSE_HINT}")
+    check_center_values(n_clusters, n_features)
+
+
+def check_center_values(n_clusters: int, n_features: int) -> None:
+    """Raise if the centres would be too large."""
     if n_clusters * n_features > MAX_CENTER_VALUES:
         raise ValueError(
             f"n_clusters={n_clusters:,} times {n_features:,} features exceeds {MAX_CENTER_VALUES:,}."
@@ -133,7 +190,11 @@ def place_rows(
 
 def _open_on(backend: str, table: Table) -> Source:
     download = table.place == "device" and backend != "cuda"
-    data = executor_of(backend).open(to_host(table.values) if download else table.values, 0, table.may_copy)
+    if issparse(table.values):
+        data: Source = SparseSource(executor_of(backend), table.values)
+    else:
+        values = to_host(table.values) if download else table.values
+        data = executor_of(backend).open(values, 0, table.may_copy)
     data.came_from_device = table.place == "device"
     return data
 
@@ -146,10 +207,15 @@ def checked_space(
     weight_unit: float = 1.0,
 ) -> Space:
     """Raise for any fault in the tables' values, and return a space in which no distance is lost."""
-    extents = [_scan(data, table, metric) for data, table in opened]
-    extent = reduce(Extent.merge, extents + ([] if centers is None else [extent_of["numpy"](centers)]))
+    extents, gapped = zip(*(_scan(data, table, metric) for data, table in opened), strict=True)
+    extent = reduce(Extent.merge, extents + (() if centers is None else (extent_of["numpy"](centers),)))
+    if any(gapped):
+        unseen = extent.low > extent.high
+        extent.low[unseen] = extent.high[unseen] = 0
     dtype = np.dtype(dtype or np.result_type(*(working_dtype(table.values.dtype) for _, table in opened)))
-    covering = partial(Space.covering, extent.low, extent.high, metric=metric, weight_unit=weight_unit)
+    covering = partial(
+        Space.covering, extent.low, extent.high, metric=metric, weight_unit=weight_unit, gapped=any(gapped)
+    )
     space = covering(dtype)
     if metric in ROW_METRICS or not (space.scale < 1 or (extent.has_tiny and dtype == np.float32)):
         return space
@@ -171,15 +237,29 @@ def checked_space(
     )
 
 
-def _scan(data: Source, table: Table, metric: str) -> Extent:
+def _scan(data: Source, table: Table, metric: str) -> tuple[Extent, bool]:
+    """Return the values' range, and whether to treat them as gapped. This also finds the `void` rows."""
+    if data.is_sparse and metric == "correlation":
+        raise ValueError(
+            f'metric="correlation" does not take sparse input, as it would make {table.name} dense. '
+            f'Use metric="cosine", or pass {table.name}.toarray().'
+        )
     extent = data.run(scan, metric)
+    faulty = bool(extent.bad_cell) or extent.flat_row is not None
+    gapped = faulty and table.nan_policy == "omit" and not data.is_sparse
+    if gapped:
+        gaps = data.run(scan_gaps, metric)
+        extent, data.void = gaps.extent, gaps.void
+    elif data.is_sparse and metric == "cosine":
+        data.void = np.flatnonzero(np.diff(data.values.indptr) == 0)
     if extent.bad_cell:
         row, column = extent.bad_cell
         value = float(to_host(table.values[row : row + 1])[0, column])
-        raise table.cell_error(row, column, "NaN" if math.isnan(value) else "infinity")
+        raise table.cell_error(row, column, "infinity" if math.isinf(value) else "NaN")
     if extent.flat_row is not None:
         fault = "all zeros, so it has no direction" if metric == "cosine" else "constant, so it has no shape"
         raise ValueError(
-            f"In {table.name}, row {extent.flat_row} is {fault} under metric={metric!r}. Drop such rows."
+            f"In {table.name}, row {extent.flat_row} is {fault} under metric={metric!r}. Drop such rows"
+            + (', or pass nan_policy="omit" to give them the label -1.' if table.nan_policy else ".")
         )
-    return extent
+    return extent, gapped

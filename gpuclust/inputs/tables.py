@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 
-from gpuclust.backends.arrays import Place, is_from, place_of, to_host
+from gpuclust.backends.arrays import Place, is_device_sparse, is_from, place_of, to_host
 from gpuclust.backends.space import working_dtype
 from gpuclust.host.threads import split_rows
 from gpuclust.inputs.limits import MAX_FEATURES, MAX_ROWS
@@ -25,14 +25,22 @@ class Table:
     may_copy: bool = True
     """False for a file on disk, and for values that are already our one copy."""
     name: str = "X"
+    nan_policy: str | None = None
+    """None where the caller has no such option."""
 
     def cell_error(self, row: int, column: int, fault: str) -> ValueError:
         """Return the error for a missing or infinite value."""
-        label = f"{column}" if self.columns is None else f"{column} ({self.columns[column]!r})"
-        return ValueError(
-            f"{self.name} contains {fault}, first at row {row}, column {label}. "
-            "Drop such rows or fill them in, for example with sklearn.impute.SimpleImputer."
-        )
+        label = self.column_label(column)
+        advice = "Drop such rows or fill them in, for example with sklearn.impute.SimpleImputer."
+        if "NaN" in fault and self.nan_policy == "omit":
+            advice = f'nan_policy="omit" does not take sparse input. Pass {self.name}.toarray(). Or: {advice}'
+        elif "NaN" in fault and self.nan_policy and not issparse(self.values):
+            advice += ' Or give the clusterer nan_policy="omit", which leaves missing cells out.'
+        return ValueError(f"{self.name} contains {fault}, first at row {row}, column {label}. {advice}")
+
+    def column_label(self, column: int) -> str:
+        """Return a column's position, with its name if it has one."""
+        return f"{column}" if self.columns is None else f"{column} ({self.columns[column]!r})"
 
     def check_column_order(self, expected: list[Any] | None, owner: str) -> None:
         """Raise if these are the `expected` columns, those of `owner`, in another order."""
@@ -46,15 +54,23 @@ class Table:
                 )
 
 
-def read_table(X: Any, name: str = "X") -> Table:
+def read_table(X: Any, name: str = "X", nan_policy: str | None = None) -> Table:
     """Return `X` as a table, or raise an error that says what to pass instead."""
     if isinstance(X, Table):
         return X
-    table = Table(X, place_of(X), name=name)
-    if table.place == "dask":
+    table = Table(X, place_of(X), name=name, nan_policy=nan_policy)
+    if issparse(X) or is_device_sparse(X):
+        _read_sparse(table, X)
+    elif table.place == "dask":
         _check_dimensions(table)
+        if issparse(X._meta) or is_device_sparse(X._meta):
+            raise TypeError(
+                f"{name} is a Dask array of sparse chunks. Pass {name}.compute(), which stays sparse."
+            )
         from gpuclust.backends.dask.chunks import row_chunks
 
+        if np.ma.isMaskedArray(X._meta) and nan_policy == "omit":
+            X = X.map_blocks(_masked_as_nan, meta=_masked_as_nan(X._meta))
         table.values = row_chunks(X)
     elif table.place == "device":
         from gpuclust.backends.cuda import device
@@ -73,12 +89,35 @@ def read_table(X: Any, name: str = "X") -> Table:
     return table
 
 
+def read_dense(X: Any, name: str) -> Table:
+    """Return `read_table` of a few points, such as centres, which are dense whatever holds them."""
+    table = read_table(X, name)
+    if issparse(table.values):
+        table.values, table.place = table.values.toarray(), "host"
+    return table
+
+
+def _read_sparse(table: Table, X: Any) -> None:
+    """Make a host CSR array with sorted, distinct and non-zero entries. It is a copy only if need be."""
+    _check_dimensions(table)
+    _check_dtype(table)
+    if is_device_sparse(X):
+        table.place, X = "device", X.get()
+    if X.format in ("csr", "csc"):
+        try:  # on a second header, as the check may rewrite attributes
+            type(X)((X.data, X.indices, X.indptr), X.shape).check_format()
+        except ValueError as error:
+            raise ValueError(f"{table.name} is a damaged sparse matrix: {error}.") from None
+    matrix = csr_array(X)
+    arrays = matrix.data, matrix.indices, matrix.indptr
+    if not (matrix.has_canonical_format and matrix.data.all() and all(a.flags.contiguous for a in arrays)):
+        matrix = matrix.copy() if X.format == "csr" else matrix
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    table.values = matrix
+
+
 def _read_array(table: Table, X: Any) -> None:
-    if issparse(X):
-        raise TypeError(
-            f"{table.name} is sparse, but dense data is required. Pass {table.name}.toarray(), "
-            "or reduce it first with sklearn.decomposition.TruncatedSVD."
-        )
     if is_from(X, "polars", "LazyFrame"):
         raise TypeError(f"{table.name} is a lazy frame. Pass {table.name}.collect().")
     if is_from(X, "dask.dataframe", "DataFrame"):
@@ -95,9 +134,15 @@ def _read_array(table: Table, X: Any) -> None:
     while isinstance(base, np.ndarray | memoryview):
         base = base.base if isinstance(base, np.ndarray) else base.obj
     table.may_copy = not isinstance(base, mmap.mmap)
-    if table.values.ndim == 2 and np.ma.is_masked(X):
+    if table.values.ndim == 2 and np.ma.is_masked(X) and table.nan_policy == "omit":
+        table.values, table.may_copy = _masked_as_nan(X), False
+    elif table.values.ndim == 2 and np.ma.is_masked(X):
         row, column = divmod(int(np.ma.getmaskarray(X).argmax()), X.shape[1])
         raise table.cell_error(row, column, "a masked (NaN) entry")
+
+
+def _masked_as_nan(values: Any) -> np.ndarray:
+    return np.where(np.ma.getmask(values), np.float32("nan"), np.asarray(values))
 
 
 def _read_frame(table: Table, frame: Any) -> None:
@@ -206,11 +251,10 @@ def _check_dtype(table: Table) -> None:
     try:
         table.values, table.may_copy = table.values.astype(np.float64, order="C"), False
     except (TypeError, ValueError):
+        numbers = np.empty(table.values.shape)
         for (row, column), value in np.ndenumerate(table.values):
-            if is_from(value, "pandas.api.typing", "NAType"):
-                raise table.cell_error(row, column, "NaN") from None
             try:
-                np.float64(value)
+                numbers[row, column] = np.nan if is_from(value, "pandas.api.typing", "NAType") else value
             except (TypeError, ValueError) as error:
                 raise type(error)(f"{table.name}, row {row}, column {column}: {error}") from None
-        raise
+        table.values, table.may_copy = numbers, False

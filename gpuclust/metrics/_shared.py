@@ -13,7 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PARAMETERS = {
     "X": """X : array-like of shape (n_samples, n_features)
-    An array, memmap, list, frame or device array.""",
+    An array, sparse matrix, memmap, list, frame or device array.""",
     "labels": """labels : array-like of shape (n_samples,)
     Each row's cluster, as any hashable values.""",
     "memberships": """memberships : array-like or sparse array of shape (n_samples, n_clusters)

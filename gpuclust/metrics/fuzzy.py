@@ -8,7 +8,7 @@ from gpuclust.backends.arrays import to_host
 from gpuclust.inputs.labels import read_memberships
 from gpuclust.inputs.opening import open_data
 from gpuclust.inputs.parameters import check_real
-from gpuclust.inputs.tables import read_table
+from gpuclust.inputs.tables import read_dense, read_table
 from gpuclust.metrics._shared import checked_pairs, documented
 
 _MODEL = {
@@ -142,7 +142,7 @@ def fuzzy_silhouette_score(X: Any, memberships: Any, *, backend: str = "auto") -
 
 def _open_model(X: Any, memberships: Any, centers: Any, m: float, backend: str) -> Memberships:
     m, table = check_real("m", m, 1), read_table(X)
-    points = to_host(open_data(read_table(centers, "centers"), backend="numpy").values).astype(float)
+    points = to_host(open_data(read_dense(centers, "centers"), backend="numpy").values).astype(float)
     if points.shape[1] != table.values.shape[1]:
         raise ValueError(f"X has {table.values.shape[1]} features, but centers has shape {points.shape}.")
     data = open_data(table, backend=backend, n_clusters=len(points), centers=points)

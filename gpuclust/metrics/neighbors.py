@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.algorithms.neighbors.search import SEARCHES, chosen_search, nearest_rows
+from gpuclust.backends.source import Source
 from gpuclust.backends.steps.neighbors import MAX_GRAPH_ROWS
 from gpuclust.inputs.opening import deliver, open_data, open_pair, refuse_partitioned
 from gpuclust.inputs.parameters import check_integer, check_option
@@ -27,7 +28,7 @@ def nearest_neighbors(
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
-        The rows to search among: an array, frame or device array.
+        The rows to search among: an array, sparse matrix, frame or device array.
     n_neighbors : int
         How many to find for each query. If `X` has too few rows, all are returned, with a warning.
     queries : array-like of shape (n_queries, n_features), optional
@@ -36,7 +37,7 @@ def nearest_neighbors(
         "cosine" and "correlation" are 1 minus the similarity.
     search : {"exact", "approximate", "auto"}, default="exact"
         "approximate" finds at least about 95% of the true neighbours, the same ones on every run, and their
-        exact distances. "auto" chooses it for 20,000 or more wide rows and queries.
+        exact distances. "auto" chooses it for 20,000 or more wide, dense rows and queries.
     backend : {"auto", "cuda", "cpu", "numba", "numpy"}, default="auto"
         Where to compute. Back ends may choose differently among rows that are equally near.
 
@@ -68,11 +69,18 @@ def nearest_neighbors(
         asking = data = open_data(table, backend=backend, metric=metric, all_pairs="nearest_neighbors")
     else:
         data, asking = open_pair(table, queries, backend=backend, metric=metric, y_name="queries")
-    search = chosen_search(search, data.n_rows, asking.n_rows, data.n_features)
+    search = search_for(search, data, asking.n_rows)
     distances, indices = nearest_rows(
         data, count, None if queries is None else asking, search, data.space.distance_unit
     )
     return deliver(asking, distances), deliver(asking, indices.astype(np.int64))
+
+
+def search_for(search: str, data: Source, n_queries: int) -> str:
+    """Resolve "auto". Sparse rows are searched exactly, through the entries that two rows share."""
+    if data.is_sparse and search == "approximate":
+        raise ValueError('search="approximate" does not take sparse input. Use search="exact".')
+    return "exact" if data.is_sparse else chosen_search(search, data.n_rows, n_queries, data.n_features)
 
 
 def usable_neighbors(count: int, table: Table, own: bool, stacklevel: int) -> int:

@@ -254,7 +254,7 @@ def _from_distances(pairs: Pairs, labelling: Labelling) -> np.ndarray:
         raise ValueError(
             f'With metric="precomputed", X must be a square matrix; got shape {distances.shape}.'
         )
-    if pairs.n == len(distances):
+    if pairs.n == distances.shape[0]:
         return reduce(distances, codes, metric="precomputed")[pairs.order]
     kept = distances[np.ix_(pairs.order, pairs.order)]
     return reduce(kept, codes[pairs.order], metric="precomputed")

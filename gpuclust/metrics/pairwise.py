@@ -17,7 +17,7 @@ def pairwise_distances(X: Any, Y: Any = None, metric: str = "euclidean", *, back
     Parameters
     ----------
     X : array-like of shape (n_x, n_features)
-        An array, frame or device array.
+        An array, sparse matrix, frame or device array.
     Y : array-like of shape (n_y, n_features), optional
         By default, `X` itself.
     metric : {"euclidean", "sqeuclidean", "manhattan", "cosine", "correlation"}, default="euclidean"

@@ -7,12 +7,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust._estimator import Clusterer
 from gpuclust.backends.arrays import is_from, place_of, to_host
+from gpuclust.backends.source import SMALL_VALUES
 from gpuclust.backends.space import ROW_METRICS, Space
 from gpuclust.flame import FLAME
 from gpuclust.inputs.opening import open_data
@@ -46,7 +47,9 @@ def last_step(model: Any) -> tuple[Any, list[Any]]:
 def take(array: Any, positions: np.ndarray) -> np.ndarray:
     """Return some rows of a host, device or Dask array, on the host."""
     if place_of(array) != "device":
-        return to_host(array[positions])
+        rows = array[positions]
+        rows = rows.compute() if place_of(rows) == "dask" else rows
+        return np.where(rows.mask, np.nan, rows.data) if np.ma.is_masked(rows) else to_host(rows)
     from gpuclust.backends.cuda import device
 
     with array.device:
@@ -68,12 +71,13 @@ class Clustering:
         self.metric = metric or getattr(self.model, "metric", None) or "euclidean"
         if self.metric == "precomputed" and issparse(X):
             raise TypeError("A neighbour graph has no coordinates to draw. Pass the rows' features as X.")
-        self.table = read_table(X)
+        self.table = read_table(
+            X, nan_policy=self.model._nan_policy() if isinstance(self.model, Clusterer) else None
+        )
         if self.model is not None and self.metric != "precomputed":
             self._check_features(X)
         self.n_rows, self.n_features = self.table.values.shape
         self.remarks += [_NORMALISED[self.metric]] if self.metric in ROW_METRICS else []
-        self._space = Space(np.dtype(float), self.n_features, self.metric)
         # This checks every value. A foreign model has not loaded Numba, and a picture is not worth the wait.
         self._data = open_data(
             self.table,
@@ -81,10 +85,11 @@ class Clustering:
             metric=self.metric if self.metric in ROW_METRICS else "euclidean",
             fitted=getattr(self.model, "backend_", "numpy") if self.table.place == "host" else None,
         )
+        self._space = Space(np.dtype(float), self.n_features, self.metric, gapped=self._data.space.gapped)
         self._pool: np.ndarray | None = None
         if self.table.place == "dask" and self.n_rows > _DASK_ROWS:
             self._pool = self._data.choose_rows(_DASK_ROWS, np.random.default_rng(0))
-        self.most_rows = int(np.clip(_MOST_VALUES // self.n_features, 500, _MOST_ROWS))
+        self.most_rows = int(np.clip(_MOST_VALUES // self._data.row_values, 500, _MOST_ROWS))
         """How many rows are worth fetching."""
 
     @property
@@ -132,6 +137,8 @@ class Clustering:
         probe = fair_sample(self._stored_labels + 1, self.most_rows)
         if isinstance(self.model, FLAME):  # it keeps its rows, which is a surer test and needs no search
             given, kept = (take(rows, probe).astype(float) for rows in (self.table.values, self.model._rows))
+            if issparse(given) or issparse(kept):
+                return abs(csr_array(given) - csr_array(kept)).max() <= _ROUNDING * abs(kept).max()
             return np.allclose(given, kept, rtol=_ROUNDING, atol=_ROUNDING * np.ptp(kept, axis=0))
         return np.array_equal(self._ask("predict", probe), self._stored_labels[probe])
 
@@ -142,20 +149,34 @@ class Clustering:
         pooled = self._pooled(labels if place_of(labels) == "dask" else to_host(labels))
         return Groups.named(pooled, open_data(np.empty((len(pooled), 1), bool), backend="numpy"), what)
 
-    def raw_rows(self, positions: np.ndarray) -> np.ndarray:
+    def raw_rows(self, positions: np.ndarray) -> Any:
         """Return the rows at positions of `groups`, in the dtype of X."""
         return take(self.table.values, positions if self._pool is None else self._pool[positions])
 
-    def rows(self, positions: np.ndarray) -> np.ndarray:
-        """Return the rows at positions of `groups` as float64, normalised as the metric asks."""
-        return self._space.rows_to_working(self.raw_rows(positions))
+    def rows(self, positions: np.ndarray, with_gaps: bool = False) -> Any:
+        """Return the rows at positions of `groups` as float64, normalised as the metric asks.
+
+        Many sparse rows stay sparse. Unless `with_gaps`, a missing cell takes the value of its row's centre.
+        """
+        rows = self.raw_rows(positions)
+        if issparse(rows):
+            rows = self._data.stored_rows(positions) if self.metric == "cosine" else rows
+            return (rows if len(positions) * self.n_features > SMALL_VALUES else rows.toarray()).astype(float)
+        rows = self._space.rows_to_working(rows)
+        if with_gaps or not self._space.gapped or self.centers is None:
+            return rows
+        centers = np.vstack([self.centers, self.centers.mean(axis=0)])
+        return np.where(np.isnan(rows), centers[self.groups.codes[positions]], rows)
 
     def memberships(self, positions: np.ndarray) -> Any:
         """Return those rows' memberships: dense or sparse, with a column for each of `groups` at least."""
         stored = getattr(self.model, "memberships_", None)
         if issparse(stored) and self.is_training:
             return stored[positions]  # type: ignore[index]
-        return self._ask("predict_proba", positions)
+        shares = self._ask("predict_proba", positions)
+        if shares.shape[1] < len(self.groups.names):  # the rows with nothing to compare
+            return np.column_stack([shares, self.groups.codes[positions] == shares.shape[1]])
+        return shares
 
     def sampling_note(self, drawn: int) -> str:
         """Return what a reader should know of how many rows are shown."""
@@ -216,4 +237,5 @@ def _unnamed_features() -> Iterator[None]:
     """Pass bare arrays to a model that was fitted on a frame. The names have been compared already."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X does not have valid feature names")
+        warnings.filterwarnings("ignore", ".* cannot be compared")  # the picture shows those rows
         yield

@@ -6,8 +6,10 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils.extmath import randomized_svd
 
+from gpuclust.host.sparse_axes import SparseAxes
 from gpuclust.plot._clustering import Clustering
 from gpuclust.plot._style import PLAIN, shortened
 
@@ -18,10 +20,11 @@ if TYPE_CHECKING:
 class Plane:
     """Two columns, two principal components, or one column with the rows spread over the height."""
 
-    def __init__(self, clustering: Clustering, rows: np.ndarray, features: Any) -> None:
+    def __init__(self, clustering: Clustering, rows: Any, features: Any) -> None:
         """Find the plane that suits these rows."""
         d, names, remarks = clustering.n_features, clustering.columns, clustering.remarks
         self._components: np.ndarray | None = None
+        self._axes: SparseAxes | None = None
         self.caption = ""
         if features is None and d > 2:
             shares = self._project(rows)
@@ -41,11 +44,15 @@ class Plane:
             ]
         self.is_line = len(self.titles) == 1
 
-    def place(self, rows: np.ndarray, spread: bool = True) -> np.ndarray:
+    def place(self, rows: Any, spread: bool = True) -> np.ndarray:
         """Return points. On a line, heights are random in [0, 1], or the middle without `spread`."""
+        if self._axes is not None:
+            return self._axes.apply(rows)
         if self._components is not None:
+            rows = rows.toarray() if issparse(rows) else rows
             return (rows - self._middle) @ self._components
         points = rows[..., self._columns]
+        points = points.toarray() if issparse(points) else points
         if not self.is_line:
             return points
         heights = np.random.default_rng(0).random(points.shape) if spread else np.full(points.shape, 0.5)
@@ -62,8 +69,11 @@ class Plane:
         """Return the name of the upright axis."""
         return (height or "rows, spread at random") if self.is_line else self.titles[1]
 
-    def _project(self, rows: np.ndarray) -> np.ndarray:
+    def _project(self, rows: Any) -> np.ndarray:
         """Fit the components, and return their shares of the variance."""
+        if issparse(rows):
+            self._axes = SparseAxes(rows, 2, np.random.default_rng(0))
+            return self._axes.shares
         self._middle = rows.mean(axis=0)
         centred = rows - self._middle
         centred /= max(centred.max(), -centred.min()) or 1  # squares of any units then fit

@@ -95,6 +95,7 @@ def profiles(
 
     A row appears in the panel of its strongest cluster, coloured by its membership if the model is fuzzy.
     A panel holds up to 300 rows. Under ``metric="correlation"`` the rows are standardised.
+    A missing cell is a break in its row's line.
 
     Parameters
     ----------
@@ -125,10 +126,10 @@ def profiles(
     quotas = np.zeros(len(groups.names), int)
     quotas[shown] = max(20, min(clustering.most_rows // len(shown), 10 * _PANEL_LINES))
     positions = sample_groups(groups.codes, quotas)
-    rows, codes = clustering.rows(positions), groups.codes[positions]
-    strengths = np.ones(len(rows))
-    if fuzzy and len(rows):
-        strengths = np.asarray(clustering.memberships(positions)[np.arange(len(rows)), codes]).ravel()
+    rows, codes = clustering.rows(positions, with_gaps=True), groups.codes[positions]
+    strengths = np.ones(len(codes))
+    if fuzzy and len(codes):
+        strengths = np.asarray(clustering.memberships(positions)[np.arange(len(codes)), codes]).ravel()
     most_lines = int(np.clip(_FIGURE_SEGMENTS // (d * len(shown)), 5, _PANEL_LINES))
 
     figure, panels = panel_grid(len(shown)) if ax is None else (None, [ax] * len(shown))
@@ -139,7 +140,9 @@ def profiles(
         own = np.flatnonzero(codes == code)
         strong = np.random.default_rng(0).permutation(own[strengths[own] >= min_membership])[:most_lines]
         strong = strong[np.argsort(strengths[strong], kind="stable")]
-        lines = LineCollection(list(np.stack(np.broadcast_arrays(xs, rows[strong][:, columns]), axis=-1)))
+        lines = LineCollection(
+            list(np.stack(np.broadcast_arrays(xs, _dense(rows[strong])[:, columns]), axis=-1))
+        )
         if fuzzy and ax is None:
             lines.set(array=strengths[strong], cmap=by_membership, clim=(0, 1), linewidth=0.6, alpha=0.8)
         else:

@@ -44,11 +44,11 @@ class Cloud:
         rows = clustering.rows(self.positions)
         self.plane = Plane(clustering, rows, features)
         self.codes, self.points = groups.codes[self.positions], self.plane.place(rows)
-        self.note = clustering.sampling_note(len(rows))
+        self.note = clustering.sampling_note(len(self.positions))
         rare = groups.sizes[self.codes] * (10 * len(groups.names)) < len(groups.codes)
-        area = marker_area(len(rows))
+        area = marker_area(len(self.positions))
         self.areas = np.where(rare, max(area, 9), area)
-        self.order = np.argsort(rare + np.random.default_rng(0).random(len(rows)))
+        self.order = np.argsort(rare + np.random.default_rng(0).random(len(self.positions)))
         self.colors = groups.colors[self.codes]
 
     def draw(self, ax: Axes, paleness: float = 0.0) -> None:

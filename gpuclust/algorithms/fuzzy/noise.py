@@ -7,11 +7,13 @@ mean outer product of the rows' directions from that mean.
 import math
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils.extmath import randomized_svd
 
 from gpuclust.backends.source import Source
 from gpuclust.backends.space import ROW_METRICS
 from gpuclust.host.blas import serial_blas
+from gpuclust.host.sparse_axes import SparseAxes
 
 DEVIATIONS = 3
 """The λ of noise varies from sample to sample. It passes this many Tracy-Widom units once in a thousand."""
@@ -42,6 +44,8 @@ def is_round(data: Source, rng: np.random.Generator) -> bool:
     ):
         return False
     rows = data.small_sample(SAMPLE_ROWS, rng).astype(np.float64)
+    if issparse(rows):
+        return bool(0 < SparseAxes(rows, 1, rng).shares[0] <= noise_eigenvalue(data, rows.shape[0]))
     rows -= rows.mean(axis=0)
     # Of the rows, and not their directions, which skew alone would tilt.
     with serial_blas():

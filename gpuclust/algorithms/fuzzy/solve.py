@@ -10,7 +10,7 @@ from gpuclust._progress import Tick, silent
 from gpuclust.algorithms.fuzzy.noise import is_round, noise_floor
 from gpuclust.algorithms.kmeans.lloyd import lloyd, total_variance
 from gpuclust.algorithms.kmeans.sampling import search_sample
-from gpuclust.algorithms.kmeans.seeding import starting_centers
+from gpuclust.algorithms.kmeans.seeding import Method, starting_centers
 from gpuclust.algorithms.kmeans.solve import PATH_VALUES, KMeansPlan, Solution, solve_kmeans
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.algorithms.selection.rows import SearchRows, enough_rows
@@ -32,7 +32,7 @@ REFERENCE_STEPS = 12
 class FuzzyPlan:
     """Checked parameters."""
 
-    init: str | np.ndarray
+    init: Method | np.ndarray
     """A method, or (k, d) working centres."""
     m: float | None
     """None chooses it."""
@@ -125,7 +125,7 @@ def _starts(
     data: Source, k: int, plan: FuzzyPlan, streams: RandomStreams
 ) -> tuple[Source, np.ndarray, np.ndarray]:
     """Return a sample, the starts, and the k-means centres that each start leads to."""
-    if not isinstance(plan.init, str):
+    if isinstance(plan.init, np.ndarray):
         sample = data.sample(max(4096, 32 * k), streams.rng("sample")).gathered()
         starts = plan.init[None]
     else:
@@ -141,7 +141,7 @@ def _starts(
         )
     stopping = Stopping(REFERENCE_STEPS // (1 if plan.m is None else 3), 0.0)
     hard = np.stack([lloyd(sample, start[None], stopping).centers[0] for start in starts])
-    if isinstance(plan.init, str):
+    if not isinstance(plan.init, np.ndarray):
         # Equal centres stay equal under the fuzzy update, so such starts use their k-means centres.
         twins = [len({center.tobytes() for center in start + 0.0}) < k for start in starts]
         starts[twins] = hard[twins]

@@ -37,7 +37,7 @@ def lloyd(data: Source, batch: np.ndarray, stopping: Stopping, tick: Tick = sile
 
 def _step_with_refill(data: Source, centers: np.ndarray) -> tuple[np.ndarray, bool]:
     """Take a step in which the empty clusters take the rows that are farthest from their centres."""
-    sums = data.run(center_sums, centers[None])
+    sums = data.run(center_sums, centers[None]).completed(centers[None])
     empty = np.flatnonzero(sums.weight[0] <= 0)
     far = data.run(farthest_rows, centers, len(empty)) if len(empty) else None
     if far is None:

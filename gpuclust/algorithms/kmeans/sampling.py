@@ -20,7 +20,7 @@ def search_sample(
     Half the draws go by squared distance to rough centres, which finds small far groups that a uniform
     sample misses. The other half are shared equally among the rough clusters. Weights undo both biases.
     """
-    budget = Budget(data.n_rows, data.n_features, k, effort)
+    budget = Budget(data.n_rows, data.row_values, k, effort)
     size = min(budget.sample_rows if to_refine else budget.seeding_rows, max(data.most_gathered // 2, 2 * k))
     if data.n_rows <= 2 * size:
         return data.gathered(always=True)
@@ -39,5 +39,5 @@ def _rough_centers(data: Source, k: int, most_rows: int, rng: np.random.Generato
     if k <= FEW_CLUSTERS:
         return centers
     return resized(
-        uniform, Clusters.around(uniform, centers), Budget(uniform.n_rows, data.n_features, k, 0.5)
+        uniform, Clusters.around(uniform, centers), Budget(uniform.n_rows, data.row_values, k, 0.5)
     ).centers

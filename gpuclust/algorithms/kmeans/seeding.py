@@ -1,21 +1,28 @@
 """Starting centres."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.seeding import seed_plus_plus
-from gpuclust.host.distances import squared_distances
+from gpuclust.host.sparse_distances import squares_between
 from gpuclust.host.threads import split_rows
 
 WARD_ROWS = 2_000
 MAX_WARD_CLUSTERS = 5_000
 
+Method = str | Callable[[int], np.ndarray]
+"""A name, or the user's own way to draw k working centres."""
 
-def starting_centers(data: Source, k: int, init: str, starts: range, streams: RandomStreams) -> np.ndarray:
-    """Return (starts, k, d) centres for "k-means++", "random" or "ward"."""
+
+def starting_centers(data: Source, k: int, init: Method, starts: range, streams: RandomStreams) -> np.ndarray:
+    """Return (starts, k, d) centres for "k-means++", "random", "ward" or a function."""
+    if callable(init):
+        return np.stack([init(k) for _ in starts])
     rngs = [streams.rng("start", start) for start in starts]
     if init == "ward":
         return np.stack([ward_centers(data, k, rng) for rng in rngs])
@@ -32,13 +39,13 @@ def plain_plus_plus(data: Source, k: int, rng: np.random.Generator) -> np.ndarra
     return data.take(data.run(seed_plus_plus, rng.random((1, k, 1)))[0])
 
 
-def ward_tree(rows: np.ndarray) -> np.ndarray:
+def ward_tree(rows: Any) -> np.ndarray:
     """Return SciPy's linkage matrix. On wide rows its own distances are slow, and ignore Ctrl-C."""
     from scipy.cluster.hierarchy import ward
 
     pairs = []
-    for part in split_rows(len(rows), max(32, min(512, (1 << 31) // rows.size))):
-        squares = squared_distances(rows[part], rows[part.start :])
+    for part in split_rows(rows.shape[0], max(32, min(512, (1 << 31) // max(rows.size, 1)))):
+        squares = squares_between(rows[part], rows[part.start :])
         pairs.append(squares[~np.tri(*squares.shape, dtype=np.bool_)])
     return ward(np.sqrt(np.concatenate(pairs)))
 
@@ -50,9 +57,9 @@ def ward_centers(data: Source, k: int, rng: np.random.Generator) -> np.ndarray:
     if k > MAX_WARD_CLUSTERS:
         raise ValueError(f'init="ward" is limited to n_clusters={MAX_WARD_CLUSTERS:,}. Use "k-means++".')
     chosen = data.choose_rows(max(min(WARD_ROWS, data.most_gathered), 2 * k), rng, by_weight=True)
-    rows = data.take(chosen)
-    if len(rows) <= k:
-        return np.resize(rows, (k, data.n_features))
+    if len(chosen) <= k:
+        return data.take(np.resize(chosen, k))
+    rows = data.host_rows(chosen)
     tree = ward_tree(rows)
     # Cutting by merge number, not height, gives exactly k clusters when heights tie.
     labels = fcluster(tree, k, "maxclust_monocrit", monocrit=np.arange(len(tree), dtype=float))

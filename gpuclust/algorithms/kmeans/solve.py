@@ -14,7 +14,7 @@ from gpuclust.algorithms.kmeans.clusters import Clusters, LocalRun
 from gpuclust.algorithms.kmeans.lloyd import lloyd, total_variance
 from gpuclust.algorithms.kmeans.sampling import search_sample
 from gpuclust.algorithms.kmeans.search import refilled, refined, resized
-from gpuclust.algorithms.kmeans.seeding import starting_centers
+from gpuclust.algorithms.kmeans.seeding import Method, starting_centers
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import cluster_costs
@@ -42,7 +42,7 @@ _POLISH = 30
 class KMeansPlan:
     """Checked parameters. The defaults are those of `KMeans`."""
 
-    init: str | np.ndarray = "k-means++"
+    init: Method | np.ndarray = "k-means++"
     """A method, or (k, d) working centres."""
     n_init: int | None = None
     """None is as many as are cheap."""
@@ -60,7 +60,7 @@ class KMeansPlan:
     @property
     def allows_warm_starts(self) -> bool:
         """Whoever asks for restarts, plain Lloyd or another objective gets just that."""
-        return self.refine and not self.n_init and self.objective == "sse"
+        return self.refine and not self.n_init and self.objective == "sse" and not callable(self.init)
 
     def for_trial(self, start: np.ndarray | None) -> Self:
         """Return the plan for one k of a search, from a warm start if there is one."""
@@ -104,7 +104,7 @@ def solve_kmeans(
         return _best_start(data, sample, k, plan, stopping(plan.max_iter), streams, tick)
 
     sample = search_sample(data, k, streams, plan.effort)
-    budget = Budget(sample.n_rows, data.n_features, k, plan.effort)
+    budget = Budget(sample.n_rows, data.row_values, k, plan.effort)
     best = _search(sample, budget, plan, stopping, streams, tick)
     # With too few distinct rows, at least in the sample, the spare centres repeat others.
     centers, affordable = (
@@ -164,7 +164,7 @@ def _best_start(
     streams: RandomStreams,
     tick: Tick,
 ) -> Solution:
-    if not isinstance(plan.init, str):
+    if isinstance(plan.init, np.ndarray):
         return Solution(lloyd(data, plan.init[None], stopping, tick), 0)
     init, n_init, size = plan.init, plan.n_init or 1, data.run(starts_per_batch, k)
 

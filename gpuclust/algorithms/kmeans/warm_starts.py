@@ -20,6 +20,6 @@ def warm_start(
     near = solved[min(solved, key=lambda other: (abs(other - k), -other))]
     # After a step that changed few of the centres, swaps would only repeat those of the last one.
     effort = min(_EFFORT, max(abs(k - len(near)), 1) / k)
-    budget = Budget(data.n_rows, data.n_features, k, effort)
+    budget = Budget(data.n_rows, data.row_values, k, effort)
     clusters = refined(data, resized(data, Clusters.around(data, near), budget), budget, rng)
     return np.resize(clusters.centers, (k, data.n_features))

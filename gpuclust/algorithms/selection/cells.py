@@ -26,14 +26,15 @@ class Cells:
 
     def __init__(self, data: Source, rng: np.random.Generator) -> None:
         self.data = self._given = data
+        self._cells, self.columns = {}, np.empty(0, np.intp)
+        if data.is_large_and_sparse:
+            return  # spreading the zeros would make the rows dense
         if data.space.metric in ROW_METRICS and not data.is_working:
             # Normalising a row moves its values off their grid, so read them as they were given.
-            plain = Space(np.dtype(np.float64), data.n_features)
-            self._given = data.executor.open(data.values, may_copy=False).prepare(plain)
+            self._given = data.reopened().prepare(Space(np.dtype(np.float64), data.n_features))
         probe = self._given.take(data.choose_rows(min(PROBED_ROWS, data.most_gathered), rng))
         ordered = np.sort(np.ascontiguousarray(probe.T))
         first = np.pad(ordered[:, 1:] > ordered[:, :-1], ((0, 0), (1, 0)), constant_values=True)
-        self._cells = {}
         counts = first.sum(axis=1)
         exact = counts.max() <= FEW_LEVELS and _are_repeated_points(probe)
         for column in () if exact else np.flatnonzero(2 * counts <= len(probe)):

@@ -5,7 +5,7 @@ import numpy as np
 from gpuclust.algorithms.kmeans.seeding import plain_plus_plus
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import cluster_costs, farthest_rows
-from gpuclust.host.distances import squared_distances
+from gpuclust.host.sparse_distances import squares_between
 
 MOST_ROWS = 256
 MOST_GROUPS = 8
@@ -18,8 +18,8 @@ def far_groups(data: Source, centers: np.ndarray, least_gain: float) -> np.ndarr
     costs, weights = far.cost, data.weights_of(far.index)
     if costs @ weights <= least_gain:
         return far.index[:0]
-    rows, chosen = data.take(far.index), []
-    squares = squared_distances(rows, rows)
+    rows, chosen = data.host_rows(far.index), []
+    squares = squares_between(rows, rows)
     for _ in range(MOST_GROUPS):
         gains = np.einsum("ij,j->i", np.maximum(costs - squares, 0), weights)
         if gains.max() <= least_gain:

@@ -1,11 +1,12 @@
 """The gap statistic of Tibshirani, Walther and Hastie (2001)."""
 
 import numpy as np
+from scipy.sparse import issparse
 
 from gpuclust.algorithms.kmeans.solve import KMeansPlan, solve_kmeans
 from gpuclust.algorithms.kmeans.warm_starts import warm_start
 from gpuclust.algorithms.random_streams import RandomStreams
-from gpuclust.algorithms.selection.projection import wrap_points
+from gpuclust.algorithms.selection.projection import projection_of, wrap_points
 from gpuclust.backends.source import Source
 from gpuclust.backends.space import ROW_METRICS
 from gpuclust.backends.steps.centers import cluster_costs
@@ -21,6 +22,11 @@ class GapStatistic:
     def __init__(self, data: Source, most_rows: int, streams: RandomStreams) -> None:
         self.data, self.streams = data, streams
         rows = data.small_sample(most_rows, streams.rng("rows")).astype(np.float64)
+        self.on_sphere, self.unexplained = data.space.metric in ROW_METRICS, 0.0
+        if issparse(rows):  # the box is that of the leading axes, and the other axes add noise of their size
+            axes = projection_of(rows, streams.rng("axes"))
+            rows, self.on_sphere = axes.apply(rows), False
+            self.unexplained = axes.variance * max(1 - axes.shares.sum(), 0)
         self.n_rows, self.mean = len(rows), rows.mean(axis=0)
         with serial_blas():
             left, lengths, self.axes = np.linalg.svd(rows - self.mean, full_matrices=False)
@@ -42,11 +48,17 @@ class GapStatistic:
         if solved:
             plan = plan.for_trial(warm_start(rows, k, solved, streams.rng("warm start", k)))
         solved[k] = solve_kmeans(rows, k, plan, streams).centers
-        return float(rows.run(cluster_costs, solved[k][None]).cost.sum()) / rows.n_rows
+        return (
+            float(
+                rows.run(cluster_costs, solved[k][None]).cost.sum()
+                + self.unexplained * max(rows.n_rows - k, 0)
+            )
+            / rows.n_rows
+        )
 
     def _draw(self, rng: np.random.Generator) -> Source:
         points = rng.uniform(self.low, self.high, (self.n_rows, len(self.low)))
-        if self.data.space.metric in ROW_METRICS:  # normalised rows lie on a sphere, so theirs must too
+        if self.on_sphere:  # normalised rows lie on a sphere, so theirs must too
             with serial_blas():
                 points = self.data.space.rows_to_working(points @ self.axes + self.mean)
         return wrap_points(self.data, points)

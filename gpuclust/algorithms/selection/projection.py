@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils.extmath import randomized_svd
 
 from gpuclust.backends.source import Source
 from gpuclust.backends.space import ROW_METRICS
 from gpuclust.host.blas import serial_blas
+from gpuclust.host.sparse_axes import SparseAxes
 
 AXES = 96
 """Centres of k clusters span k - 1 axes. With 64, the smallest of 77 topics were crowded together."""
@@ -26,8 +29,7 @@ def is_wide(n_rows: int, n_features: int) -> bool:
 class Projection:
     """The map from working rows to their leading principal axes."""
 
-    def __init__(self, rows: np.ndarray, rng: np.random.Generator) -> None:
-        count = min(AXES, math.ceil(len(rows) / ROWS_AN_AXIS))
+    def __init__(self, rows: np.ndarray, count: int, rng: np.random.Generator) -> None:
         # Unlike the mean, the median stays among the rows when one of them is huge.
         self.origin = np.median(rows[:: 1 + len(rows) // AXES], axis=0)
         with serial_blas():
@@ -52,9 +54,17 @@ class Projection:
             return points.astype(np.float64) @ self.axes + self.origin
 
 
+def projection_of(rows: Any, rng: np.random.Generator) -> Any:
+    """Return the `Projection`, or the `SparseAxes`, of some host rows."""
+    count = min(AXES, math.ceil(rows.shape[0] / ROWS_AN_AXIS))
+    return (SparseAxes if issparse(rows) else Projection)(rows, count, rng)
+
+
 def wrap_points(like: Source, points: np.ndarray) -> Source:
     """Return host points of any width as a source, with the back end, units and distance of `like`."""
     space = like.space
     metric = "sqeuclidean" if space.metric in ROW_METRICS else space.metric
     source = like.wrap_working_rows(np.ascontiguousarray(points, space.dtype))
-    return source.prepare(replace(space, n_features=points.shape[1], metric=metric, origin=None))
+    return source.prepare(
+        replace(space, n_features=points.shape[1], metric=metric, origin=None, gapped=False)
+    )

@@ -1,6 +1,6 @@
 """The rows of a search: those that are clustered, and the same rows as the indices see them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,8 +8,9 @@ import numpy as np
 from gpuclust.algorithms.indices.partitions import Labelling
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.algorithms.selection.cells import Cells
+from gpuclust.algorithms.selection.completion import completed
 from gpuclust.algorithms.selection.far_groups import with_far_groups
-from gpuclust.algorithms.selection.projection import Projection, is_wide, wrap_points
+from gpuclust.algorithms.selection.projection import is_wide, projection_of, wrap_points
 from gpuclust.algorithms.selection.structure import has_groups
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import label_rows
@@ -70,7 +71,7 @@ class SearchRows:
     """At most `size` of the rows of `data`.
 
     A `representative` sample also has a row of each far group that it missed. With `may_project`, wide rows
-    are replaced by their leading principal axes.
+    are replaced by their leading principal axes. Rows with nothing to compare are left out.
     """
 
     def __init__(
@@ -83,9 +84,10 @@ class SearchRows:
         may_project: bool = False,
     ) -> None:
         self.streams = streams
-        self.chosen = data.choose_rows(size, streams.rng("search rows")) if size < data.n_rows else None
+        some = size < data.n_rows or len(data.void)
+        self.chosen = data.choose_rows(size, streams.rng("search rows")) if some else None
         """The positions of the rows in `data`, or None for all."""
-        if self.chosen is not None and representative:
+        if self.chosen is not None and representative and size < data.n_rows - len(data.void):
             self.chosen = with_far_groups(data, self.chosen, streams.rng("far groups"))
         rows = data if self.chosen is None else data.subset(self.chosen)
         on_host = min(enough_rows(most_clusters), data.most_gathered)
@@ -94,23 +96,26 @@ class SearchRows:
 
         held = rows.choose_rows(on_host, streams.rng("host rows"))
         self._held = held if self.chosen is None else self.chosen[held]
+        whole, complete = len(held) == rows.n_rows, rows
+        if data.space.gapped:
+            values = completed(rows.subset(held).gathered(always=True), streams.child("completion"))
+            data = complete = rows.wrap_working_rows(values).prepare(replace(rows.space, gapped=False))
+            self._held = held = np.arange(len(held))
         self._cells = Cells(data, streams.rng("probe"))
         self.rounded_columns = self._cells.columns
-        whole = len(held) == rows.n_rows
         self.projection = None
         if may_project and whole and is_wide(rows.n_rows, rows.n_features):
-            values = rows.take(held)
-            self.projection = Projection(values, streams.rng("axes"))
-            rows = wrap_points(rows, self.projection.apply(values))
+            values = complete.host_rows(held)
+            self.projection = projection_of(values, streams.rng("axes"))
+            rows = complete = wrap_points(rows, self.projection.apply(values))
         self.clustered = rows
         """The rows to fit."""
 
-        self.scored = View(rows, None, rows)
-        """The rows for the indices, with rounded values spread over their cells."""
+        self.scored = View(complete, None if complete is rows else held, complete)
+        """The rows for the indices, with missing cells drawn and rounded values spread over their cells."""
         if len(self.rounded_columns):
-            self.scored = View(
-                rows, None if whole else held, rows.wrap_working_rows(self._spread(self._held))
-            )
+            positions = None if whole and complete is rows else held
+            self.scored = View(complete, positions, complete.wrap_working_rows(self._spread(self._held)))
         size = min(max(PAIR_ROWS, PAIR_ROWS_A_CLUSTER * most_clusters), on_host)
         self._paired = self.scored.data.choose_rows(size, streams.rng("pair rows"))
 
@@ -124,7 +129,7 @@ class SearchRows:
         if len(self.rounded_columns):
             rows, blurred = (self._spread(self._held[self._paired], blur) for blur in (False, True))
         else:
-            rows = blurred = self.clustered.take(self._paired)
+            rows = blurred = self.scored.data.host_rows(self._paired)
         return has_groups(self.clustered, rows, blurred, k, self.streams.child("structure"))
 
     def _spread(self, positions: np.ndarray, blur: bool = False) -> np.ndarray:

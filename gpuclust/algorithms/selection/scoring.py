@@ -9,10 +9,12 @@ import numpy as np
 
 from gpuclust.algorithms.indices.formulas import INDICES
 from gpuclust.algorithms.indices.partitions import Memberships, Need, Pairs, Partition, hardened
+from gpuclust.algorithms.kmeans.solve import OBJECTIVES
 from gpuclust.algorithms.selection import search
 from gpuclust.algorithms.selection.agreement import NeighborAgreement
 from gpuclust.algorithms.selection.gap import GapStatistic
 from gpuclust.algorithms.selection.rows import SearchRows, Trial, enough_rows
+from gpuclust.backends.steps.centers import cluster_costs
 from gpuclust.backends.steps.fuzzy import fuzzy_memberships, fuzzy_sums
 
 
@@ -45,15 +47,23 @@ class Scoreboard:
         """Add a row. Its indices are NaN if the trial has fewer than k distinct clusters, or 1, or n."""
         clustered, scored = self.rows.clustered, self.rows.scored
         row = self.records[trial.k] = dict.fromkeys(self.columns, np.nan)
-        hard = Partition(clustered, trial.labelling)
+        gapped = clustered.space.gapped
+        hard = (
+            Partition(scored.data, scored.labelling(trial))
+            if gapped
+            else Partition(clustered, trial.labelling)
+        )
         if trial.centers is not None and trial.m is not None:
             sums = clustered.run(fuzzy_sums, trial.centers[None], trial.m)
             row["objective"] = clustered.space.cost(sums.objective[0])
+        elif trial.centers is not None and gapped:
+            costs = clustered.run(cluster_costs, trial.centers[None])
+            row["objective"] = clustered.space.cost(OBJECTIVES[objective](costs.cost, costs.weight)[0])
         else:
             row["objective"] = INDICES[objective].formula(hard)
         if not trial.k <= hard.k < hard.n or (hard.k > 1 and not hard.gaps.nearest.all()):
             return
-        if scored.data is not clustered:
+        if scored.data is not hard.data:
             hard = Partition(scored.data, scored.labelling(trial))
         if self.gap:
             row["gap"], row["gap_error"] = self.gap.score(trial.k, hard.within / hard.n)

@@ -189,5 +189,5 @@ def ward_pick(rows: np.ndarray, allowed: np.ndarray) -> int:
     """Return the allowed k that lies in the largest gap between the successive merge heights of some rows."""
     # Entry k - 2 is the height of the merge that ends k clusters, less that of the merge that made them.
     gaps = -np.diff(ward_tree(rows)[::-1, 2])
-    possible = allowed[(allowed >= 2) & (allowed < len(rows))]
+    possible = allowed[(allowed >= 2) & (allowed < rows.shape[0])]
     return int(possible[gaps[possible - 2].argmax()]) if len(possible) else int(allowed[0])

@@ -6,16 +6,17 @@ those counts. So there are groups if two sets of cells cannot be left without on
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, issparse
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from scipy.special import ndtri, rel_entr
 
 from gpuclust.algorithms.kmeans.solve import KMeansPlan, solve_kmeans
 from gpuclust.algorithms.random_streams import RandomStreams
-from gpuclust.algorithms.selection.projection import Projection, is_wide, wrap_points
+from gpuclust.algorithms.selection.projection import is_wide, projection_of, wrap_points
 from gpuclust.backends.source import Source
 from gpuclust.host.blas import serial_blas
 from gpuclust.host.distances import squared_distances
@@ -60,16 +61,16 @@ class _Fold:
         return 0.5 - to_face[inside], self.labels[rows[inside]]
 
 
-def has_groups(like: Source, rows: np.ndarray, blurred: np.ndarray, k: int, streams: RandomStreams) -> bool:
+def has_groups(like: Source, rows: Any, blurred: Any, k: int, streams: RandomStreams) -> bool:
     """Return whether valleys part `k` clusters of some host `rows` into at least two groups.
 
     The counts are of `blurred`, the same rows with rounding smoothed away. `like` lends its back end.
     """
-    k = min(k, len(rows) // 2)
+    k = min(k, rows.shape[0] // 2)
     if k < 2:
         return False
-    if is_wide(*rows.shape):
-        projection = Projection(rows, streams.rng("axes"))
+    if is_wide(*rows.shape) or issparse(rows):
+        projection = projection_of(rows, streams.rng("axes"))
         rows, blurred = projection.apply(rows), projection.apply(blurred)
 
     def centers_of(part: np.ndarray, number: int) -> np.ndarray:

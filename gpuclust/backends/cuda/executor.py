@@ -9,6 +9,7 @@ from gpuclust.backends.cuda import (  # noqa: F401
     centers,
     distances,
     indices,
+    irregular,
     memberships,
     neighbors,
     reachability,

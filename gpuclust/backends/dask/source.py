@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuclust.backends.dask import worker
 from gpuclust.backends.dask.chunks import row_chunks
+from gpuclust.backends.gapped import GappedSource, on_gapped_rows, with_column_means
 from gpuclust.backends.source import Executor, Source
 from gpuclust.backends.space import Space
 from gpuclust.backends.step import Step
@@ -37,6 +38,10 @@ class DaskSource(Source):
         return super().prepare(space, weights)
 
     def take(self, indices: np.ndarray) -> np.ndarray:
+        rows = self.stored_rows(indices)
+        return with_column_means(self, rows) if self.space.gapped else rows
+
+    def stored_rows(self, indices: np.ndarray) -> np.ndarray:
         order = np.argsort(indices, kind="stable")
         groups = np.split(indices[order], np.searchsorted(indices[order], self._firsts[1:]))
         calls = [
@@ -58,13 +63,18 @@ class DaskSource(Source):
 
     def subset(self, indices: np.ndarray, weights: np.ndarray | None = None) -> Source:
         if len(indices) <= self.most_gathered:
-            return super().subset(indices, weights)
+            return self._gather(indices, weights)
         part = DaskSource(self.executor, row_chunks(self.values[indices]), self.requested)
         own = weights is None and self.weights is not None
         return part.prepare(self.space, self.weights[indices] if own else weights)
 
     def gathered(self, always: bool = False) -> Source:
-        return super().subset(np.arange(self.n_rows)) if always or self.n_rows <= self.most_gathered else self
+        return self._gather(np.arange(self.n_rows)) if always or self.n_rows <= self.most_gathered else self
+
+    def _gather(self, indices: np.ndarray, weights: np.ndarray | None = None) -> Source:
+        own = weights is None and self.weights is not None
+        part = self.wrap_working_rows(self.stored_rows(indices), self.weights[indices] if own else weights)
+        return GappedSource(part) if self.space.gapped else part
 
     def cut(self, per_row: Any) -> list[Any]:
         """Return the parts of a per-row array that go with the chunks that have rows."""
@@ -77,7 +87,10 @@ class DaskSource(Source):
 
     def task(self, step: Step, *arguments: Any) -> worker.Task:
         """Return what a worker needs to run a step on any chunk."""
-        return worker.Task(self.requested, self.n_rows, getattr(self, "space", None), step, arguments)
+        space = getattr(self, "space", None)
+        if space and space.gapped and step is not worker.take:
+            step, arguments = on_gapped_rows, (*arguments, step)
+        return worker.Task(self.requested, self.n_rows, space, step, arguments)
 
     def call(self, task: worker.Task, number: int, *per_row: Any) -> Any:
         """Return the delayed reply of one chunk."""

@@ -9,6 +9,7 @@ from gpuclust.backends.numba import (  # noqa: F401
     centers,
     distances,
     fuzzy,
+    gapped,
     indices,
     lloyd,
     memberships,
@@ -18,6 +19,7 @@ from gpuclust.backends.numba import (  # noqa: F401
     regrouping,
     scan,
     seeding,
+    sparse,
 )
 from gpuclust.backends.threaded import ThreadExecutor
 

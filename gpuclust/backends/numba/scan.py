@@ -126,7 +126,7 @@ def widened(values: np.ndarray) -> np.ndarray:
 
 @dense.write_working.on("numba")
 def write_working(space: Space, values: np.ndarray, out: np.ndarray) -> None:
-    if out.dtype == np.float32 and space.metric in ROW_METRICS:
+    if out.dtype == np.float32 and space.metric in ROW_METRICS and not space.gapped:
         _normalise(_copied(values, out), space.metric == "correlation")
     elif space.keeps_values:
         _copied(values, out)

@@ -1,5 +1,6 @@
 """The step of pairwise distances."""
 
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from gpuclust.host.memory import Output, host_result
 from gpuclust.host.threads import for_each
 
 
-def block_distances(left: np.ndarray, right: np.ndarray, kind: Distance) -> np.ndarray:
+@singledispatch
+def block_distances(left: Any, right: Any, kind: Distance) -> np.ndarray:
     """Return all distances of one kind, in float64."""
     if kind == Distance.MANHATTAN:
         return cdist(left, right, "cityblock")

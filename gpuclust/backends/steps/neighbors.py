@@ -78,15 +78,21 @@ def rows_at(data: Source, indices: PerRow) -> PerRow:
 @row_map(lambda data: data.ranges(data.n_features, 1 << 16), lambda _: Output((), np.uint64, "The hashes"))
 def fingerprints(block: Block, out: np.ndarray) -> None:
     """Give each working row a hash. Equal rows have equal hashes."""
-    factors = block.source.kept(_hash_factors)
-    words = np.add(block.rows, 0.0, dtype=np.float64).view(np.uint64)  # -0.0 becomes 0.0
+    factors = block.source.kept(hash_factors)
+    out[:] = mixed_words(block.rows, factors) @ factors
+
+
+def mixed_words(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Return a hash of each value, given its column's factor. That of zero is 0."""
+    words = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # -0.0 becomes 0.0
     words ^= words >> 32
     words *= factors
     words ^= words >> 29
-    out[:] = words @ factors
+    return words
 
 
-def _hash_factors(data: DenseSource) -> np.ndarray:
+def hash_factors(data: Any) -> np.ndarray:
+    """Return an odd random number for each column."""
     return np.random.default_rng(0).integers(2**64, size=data.n_features, dtype=np.uint64) | 1
 
 

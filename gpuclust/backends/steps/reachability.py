@@ -7,7 +7,6 @@ results follow `order`, and are host arrays. A distance is a Manhattan one if `m
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from gpuclust.backends.dense import DenseSource, read_only
 from gpuclust.backends.space import Distance
@@ -78,7 +77,7 @@ def grow_tree(
     for _ in range(steps):
         new = np.where(joined, np.inf, weight).argmin()
         joined[new] = True
-        distances = cdist(rows[new, None], rows, "cityblock" if manhattan else "sqeuclidean")[0]
+        distances = _table(rows[new : new + 1], rows, manhattan)[0]
         reach = np.maximum(np.maximum(distances, core[new]), core)
         better = ~joined & ((reach < weight) | ((reach == weight) & (names[new] < parent)))
         weight[better], parent[better] = reach[better], names[new]

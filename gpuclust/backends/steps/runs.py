@@ -37,6 +37,7 @@ class Stopping:
 
 def move_centers(centers: np.ndarray, sums: CenterSums, unit_length: bool) -> np.ndarray:
     """Return each cluster's mean, or its direction, in the centres' dtype. A cluster without one stays."""
+    sums = sums.completed(centers)
     divisor = np.sqrt(np.einsum("...f,...f", sums.total, sums.total)) if unit_length else sums.weight
     moved = np.divide(sums.total, np.where(divisor > 0, divisor, 1)[..., None], out=np.empty_like(centers))
     if divisor.min() <= 0:

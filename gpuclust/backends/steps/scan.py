@@ -48,5 +48,5 @@ def scan(block: Block, metric: str) -> Extent:
 @reduction(lambda data, _: data.ranges(data.n_features))
 def smallest_row(block: Block, origin: np.ndarray) -> Least:
     """Find the least size of a row that is not at `origin`. Its size is its greatest offset from there."""
-    sizes = np.abs(widened[block.backend](block.source.values[block.span]) - origin).max(axis=1)
+    sizes = np.fmax.reduce(np.abs(widened[block.backend](block.source.values[block.span]) - origin), axis=1)
     return Least(float(sizes.min(where=sizes > 0, initial=np.inf)))

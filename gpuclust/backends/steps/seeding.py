@@ -1,9 +1,12 @@
 """The steps that draw rows by their cost."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpuclust.backends.dense import Block, DenseSource
 from gpuclust.backends.records import DrawnRows
+from gpuclust.backends.source import Source
 from gpuclust.backends.step import Step, reduction, starts_iteration
 from gpuclust.backends.steps.centers import by_centers, nearest
 from gpuclust.backends.steps.screened_rows import ScreenedRows
@@ -37,15 +40,20 @@ def seed_plus_plus(data: DenseSource, draws: np.ndarray) -> np.ndarray:
     or row 0 if the total is 0. The first step takes its first trial. Each later one takes the trial
     that leaves the least total, the first on a tie.
     """
-    screened, starts = ScreenedRows(data.whole(), None), np.arange(len(draws))
-    chosen = np.empty(draws.shape[:2], np.int64)
+    screened = ScreenedRows(data.whole(), None)
+    return greedy_plus_plus(data, draws, lambda positions: screened.rough_squares(screened.rows[positions]))
+
+
+def greedy_plus_plus(data: Source, draws: np.ndarray, squares_to: Callable) -> np.ndarray:
+    """Do `seed_plus_plus`, given a function from positions to those rows' squared distances to all rows."""
+    chosen, starts = np.empty(draws.shape[:2], np.int64), np.arange(len(draws))
     costs = np.tile(data.weights_of(np.arange(data.n_rows)), (len(draws), 1))
     for step in range(draws.shape[1]):
         running = costs.cumsum(axis=1)
         targets = draws[:, step, : None if step else 1] * running[:, -1:]
         trials = np.array([sums.searchsorted(t, "right") for sums, t in zip(running, targets, strict=True)])
         trials %= data.n_rows
-        after = screened.rough_squares(screened.rows[trials.ravel()]).reshape(*trials.shape, -1)
+        after = squares_to(trials.ravel()).reshape(*trials.shape, -1)
         if data.weights is not None:
             after *= data.weights
         if step:
