@@ -195,7 +195,9 @@ def test_a_long_dask_array_is_not_gathered(monkeypatch):
 def test_the_client_gathers_a_bounded_number_of_bytes(monkeypatch, model):
     (rows, y), taken, take = blobs(2400, 50, 3), [], source.DaskSource.stored_rows
     monkeypatch.setattr(source, "GATHERED_BYTES", rows.nbytes // 8)
-    monkeypatch.setattr(source.DaskSource, "stored_rows", lambda data, at: taken.append(len(at)) or take(data, at))
+    monkeypatch.setattr(
+        source.DaskSource, "stored_rows", lambda data, at: taken.append(len(at)) or take(data, at)
+    )
     labels = model.set_params(random_state=0).fit_predict(da.from_array(rows, chunks=(1300, 50)))
     assert 0 < max(taken) <= len(rows) // 8
     assert len(set(zip(labels.compute(), y, strict=True))) == len(set(labels.compute())) == 3

@@ -244,11 +244,13 @@ def test_a_search_follows_its_estimator(estimator):
         BestK().fit(X)
 
 
+@pytest.mark.filterwarnings("ignore:The best k")
 def test_a_search_runs_on_every_back_end_and_on_dask(backend):
     X, search = gapped(70, 6, 3)[0], BestK(ESTIMATORS[0], k_range=[2, 3], random_state=0)
     assert search.fit(X if backend != "numpy" else da.from_array(X, chunks=(30, -1))).best_k_ == 3
 
 
+@pytest.mark.filterwarnings("ignore:The best k")
 def test_gaps_make_no_structure_in_one_cloud():
     found = []
     for seed in range(8):

@@ -205,3 +205,13 @@ def test_one_row_is_predicted_without_numba(tmp_path):
     code = f"import pickle, sys; model = pickle.load(open({str(tmp_path / 'model')!r}, 'rb'))\n"
     code += "print(model.backend_, *model.predict(model.cluster_centers_[7:8]), 'numba' in sys.modules)"
     assert run_python(code).split() == [model.backend_, "7", "False"]
+
+
+def test_swaps_find_diffuse_directions_under_cosine():
+    found = 0
+    for seed in range(6):
+        rng, truth = np.random.default_rng(seed), np.arange(1_200) % 12
+        X = 5 * np.eye(12, 200)[truth] + rng.standard_normal((1_200, 200))
+        model = KMeans(12, metric="cosine", init="random", n_init=1, random_state=seed).fit(X)
+        found += len(set(model.cluster_centers_[:, :12].argmax(axis=0))) == 12
+    assert found == 6

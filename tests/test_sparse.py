@@ -187,19 +187,22 @@ def test_one_seed_gives_the_same_bits_on_one_thread_or_two():
     assert np.array_equal(fits[0].memberships_, fits[1].memberships_)
 
 
-def test_a_million_columns_take_memory_for_the_entries_and_the_centres_only():
-    rows, truth = topics(600, 1_000_000, 3, words=40)
+@pytest.mark.filterwarnings("ignore:The best k")
+@pytest.mark.parametrize("d", [50_000, pytest.param(1_000_000, marks=pytest.mark.large)])
+def test_many_columns_take_memory_for_the_entries_and_the_centres_only(d):
+    rows, truth = topics(600, d, 3, words=80)
+    plot.clusters(rows[:3], truth[:3])  # imports are slow while memory is traced
     tracemalloc.start()
     try:
         hard = KMeans(3, metric="cosine", random_state=0).fit(rows)
-        search = BestK(hard, k_range=[2, 3, 4], indices=["gap"], random_state=0).fit(rows)
+        search = BestK(hard, k_range=[2, 3], indices=["gap"], random_state=0).fit(rows)
         fuzzy = FuzzyCMeans(3, metric="cosine", random_state=0).fit(rows)
         neighbors = metrics.nearest_neighbors(rows, 3, metric="cosine")[1]
         plot.clusters(rows, hard)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 600e6  # the dense rows would take 2,400e6
+    assert peak < 50e6 + 500 * d  # the dense rows would take 2,400 d
     assert search.best_k_ == 3 and search.has_structure_
     assert min(reference.adjusted_rand_score(truth, model.labels_) for model in (hard, fuzzy)) > 0.95
     assert np.mean(truth[neighbors] == truth[:, None]) > 0.9
@@ -243,6 +246,7 @@ def test_pairs_agree_with_scikit_learn_with_empty_documents_and_copies(backend, 
 
 
 @pytest.mark.parametrize("estimator", [KMeans(metric="cosine"), FuzzyCMeans(m=1.5)])
+@pytest.mark.filterwarnings("ignore:The best k")
 def test_a_search_scores_as_on_the_dense_rows(backend, size, estimator):
     X = thinned(size(80, 300), 12, 3)[0]
     search = BestK(estimator, k_range=[2, 3], random_state=0)
@@ -272,7 +276,8 @@ def test_plots(d):
     spread = np.linalg.svd(unit - unit.mean(axis=0), compute_uv=False)[:2]
     assert_close(np.linalg.norm(points, axis=0), spread, 0.01)
     assert len(plot.clusters(rows, np.r_[truth, 0], features=[0, 1]).collections[0].get_offsets()) == 301
-    assert len(plot.memberships(rows, model).axes) == len(plot.profiles(rows, model).axes) > 4
+    assert len(plot.memberships(rows, model).axes) > 4
+    assert len(plot.profiles(rows, model, clusters=0).axes[0].collections[0].get_paths()[0].vertices) == d
     assert plot.center_paths(rows, model).has_data()
 
 

@@ -13,7 +13,7 @@ from gpuclust.backends.steps.neighbors import find_neighbors
 from gpuclust.backends.steps.regrouping import assign_for_search, move_locally
 from gpuclust.backends.steps.runs import HostRun, Status, Stopping, Update, move_centers
 from gpuclust.host.distances import squared_distances
-from gpuclust.host.screen import paired_squares
+from gpuclust.host.screen import paired_squares, squared_norms
 
 _HOST_CENTERS = 128
 """Up to this many, the centres are compared on the host, which takes less than starting a search."""
@@ -31,12 +31,30 @@ class Clusters:
     """After a split or a merge: for each label, the two clusters that now hold its rows, or one twice."""
     nearest: np.ndarray | None = None
     """Each centre's nearest others, if they were found since then."""
+    resultant: np.ndarray | None = None
+    """If centres are directions: the length of each cluster's sum."""
+
+    @property
+    def mass(self) -> np.ndarray:
+        """What moving each centre by a distance of 1 adds to the SSE."""
+        return self.weight if self.resultant is None else self.resultant
+
+    @property
+    def means(self) -> np.ndarray:
+        """The clusters' means, which lie inside the sphere if the centres lie on it."""
+        if self.resultant is None:
+            return self.centers
+        return (
+            self.centers
+            * (self.resultant / np.maximum(self.weight, 1e-300)).astype(self.centers.dtype)[:, None]
+        )
 
     @classmethod
     def around(cls, data: Source, centers: np.ndarray) -> "Clusters":
         """Assign every row to its nearest centre."""
         labels, costs = data.run(assign_for_search, centers)
-        return cls(centers, costs.weight, labels, float(costs.cost.sum()))
+        resultant = np.maximum(costs.weight - costs.cost / 2, 0) if data.space.unit_centers else None
+        return cls(centers, costs.weight, labels, float(costs.cost.sum()), resultant=resultant)
 
 
 def nearest_centers(data: Source, centers: np.ndarray, count: int) -> np.ndarray:
@@ -74,12 +92,9 @@ class LocalRun(HostRun):
         def update(batch: np.ndarray, record: tuple[CenterSums, float], unit_length: bool) -> Update:
             sums, cost = record
             state.centers, state.weight = move_centers(batch[0], sums, unit_length), sums.weight
-            # Moving a centre by s saves s² times its weight, or times the length of its sum on the sphere.
-            pull = np.linalg.norm(sums.total, axis=1) if unit_length else sums.weight
-            state.sse, state.renumbered = (
-                cost - float((pull * paired_squares(state.centers, batch[0])).sum()),
-                None,
-            )
+            state.resultant = np.sqrt(squared_norms(sums.total)) if unit_length else None
+            state.sse = cost - float((state.mass * paired_squares(state.centers, batch[0])).sum())
+            state.renumbered = None
             return Update(state.centers[None])
 
         super().__init__(data, clusters.centers[None], stopping, accumulate, update)

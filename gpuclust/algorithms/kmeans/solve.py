@@ -15,6 +15,7 @@ from gpuclust.algorithms.kmeans.lloyd import lloyd, total_variance
 from gpuclust.algorithms.kmeans.sampling import search_sample
 from gpuclust.algorithms.kmeans.search import refilled, refined, resized
 from gpuclust.algorithms.kmeans.seeding import Method, starting_centers
+from gpuclust.algorithms.kmeans.sparse_budget import budget_for
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import cluster_costs
@@ -104,14 +105,21 @@ def solve_kmeans(
         return _best_start(data, sample, k, plan, stopping(plan.max_iter), streams, tick)
 
     sample = search_sample(data, k, streams, plan.effort)
-    budget = Budget(sample.n_rows, data.row_values, k, plan.effort)
+    budget = budget_for(sample, k, plan.effort)
     best = _search(sample, budget, plan, stopping, streams, tick)
     # With too few distinct rows, at least in the sample, the spare centres repeat others.
     centers, affordable = (
         np.resize(best.centers, (k, data.n_features)),
-        replace(budget, n=data.n_rows).lloyd_steps,
+        budget_for(data, k, plan.effort).lloyd_steps,
     )
-    if budget.candidates and len(best.centers) == k:
+    if data.is_large_and_sparse and budget.candidates and len(best.centers) == k:
+        best = best if sample is data else Clusters.around(data, centers)
+        run = LocalRun(
+            data, best, budget.candidates, stopping(max(_SHORT_RUN, min(affordable, _START_STEPS)))
+        )
+        tick.phase("settling", run.stopping.max_iter)
+        centers = refilled(data, run.to_end(tick))
+    elif budget.candidates and len(best.centers) == k:
         run = LocalRun(sample, best, budget.candidates, stopping(math.ceil(_SHORT_RUN * plan.effort), 0))
         tick.phase("settling", run.stopping.max_iter)
         centers = run.centers[0] = refilled(sample, run.to_end(tick))
@@ -137,7 +145,7 @@ def _search(
     rows, k, until = data, budget.k, (_START_STEPS, 1 / 4)
     if budget.candidates:
         until = _SHORT_RUN, 0
-        if plan.draws_by_cost:  # k-means++ would take k passes
+        if plan.draws_by_cost and k > FEW_CLUSTERS:  # k-means++ would take k passes
             rows, k = data.sample(budget.first_rows, streams.rng("first centres")), FEW_CLUSTERS
     starts = replace(plan, n_init=plan.n_init or budget.starts)
     centers = _best_start(rows, rows, k, starts, stopping(*until), streams, silent).centers

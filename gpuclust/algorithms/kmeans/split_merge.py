@@ -1,6 +1,7 @@
 """Adds centres where a split saves the most SSE, and removes them where a merge costs the least."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from gpuclust.algorithms.kmeans.clusters import Clusters, nearest_centers
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.regrouping import cut_clusters
 from gpuclust.host.screen import paired_squares, squared_norms
+from gpuclust.host.threads import split_rows
 
 _PARTNERS = 4
 """The nearest centres with which a cluster may merge."""
@@ -17,7 +19,7 @@ _LEAST_SHARE = 1e-9
 
 @dataclass
 class Splits:
-    """The better of each cluster's two cuts, as sums of weighted offsets from its centre and of weights."""
+    """The better of each cluster's two cuts, as sums of weighted offsets from its mean and of weights."""
 
     side: np.ndarray
     whole: np.ndarray
@@ -27,8 +29,12 @@ class Splits:
     @classmethod
     def of(cls, data: Source, clusters: Clusters) -> "Splits":
         """Cut every cluster."""
-        cuts = data.run(cut_clusters, clusters.labels, clusters.centers)
+        means = clusters.means
+        cuts = data.run(cut_clusters, clusters.labels, means)
         half, far = (_gain(side, cuts.whole) for side in (cuts.half, cuts.far))
+        for side, gain in () if clusters.resultant is None else ((cuts.half, half), (cuts.far, far)):
+            for part in split_rows(len(gain), 1 + (1 << 16) // data.n_features):
+                gain[part] = (gain[part] > 0) * _gain_on_sphere(means[part], side[part], cuts.whole[part])
         cuts.half[far > half] = cuts.far[far > half]
         return cls(cuts.half, cuts.whole, np.maximum(half, far))
 
@@ -40,17 +46,35 @@ def _gain(side: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return np.divide(excess, side[:, -1] * (1 - share), out=np.zeros(len(side)), where=proper)
 
 
+def _gain_on_sphere(means: np.ndarray, side: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    sums = [half[:, :-1] + half[:, -1:] * means for half in (side, whole - side)]
+    a, b = (np.maximum(np.sqrt(squared_norms(total)), 1e-150) for total in sums)
+    return _cost_on_sphere(a, b, paired_squares(sums[0] / a[:, None], sums[1] / b[:, None]))
+
+
+def _cost_on_sphere(a: Any, b: Any, squares: Any) -> Any:
+    """Return 2 (a + b − c), the SSE of joining sums of lengths a and b to one of length c."""
+    joined = np.sqrt(np.maximum((a + b) ** 2 - a * b * squares, 0))
+    return 2 * a * b * squares / np.maximum(a + b + joined, 1e-300)
+
+
 def split(data: Source, clusters: Clusters, splits: Splits, chosen: np.ndarray) -> Clusters:
     """Split the `chosen` clusters. The new centres follow the old ones, in that order."""
     sides = splits.side[chosen], splits.whole[chosen] - splits.side[chosen]
-    new, old = (
-        data.space.centers_from_means(clusters.centers[chosen] + s[:, :-1] / s[:, -1:]) for s in sides
-    )
+    middles = clusters.means[chosen]
+    means = [middles + side[:, :-1] / side[:, -1:] for side in sides]
+    new, old = map(data.space.centers_from_means, means)
     centers, weight = np.concatenate([clusters.centers, new]), np.append(clusters.weight, sides[0][:, -1])
     centers[chosen], weight[chosen] = old, sides[1][:, -1]
     renumbered = np.arange(len(clusters.centers))[:, None].repeat(2, axis=1)
     renumbered[chosen, 1] = range(len(clusters.centers), len(centers))
-    return Clusters(centers, weight, clusters.labels, clusters.sse, renumbered)
+    if (resultant := clusters.resultant) is not None:
+        new, old = (
+            side[:, -1] * np.sqrt(squared_norms(mean)) for side, mean in zip(sides, means, strict=True)
+        )
+        resultant = np.append(resultant, new)
+        resultant[chosen] = old
+    return Clusters(centers, weight, clusters.labels, clusters.sse, renumbered, resultant=resultant)
 
 
 def merge_costs(data: Source, clusters: Clusters) -> tuple[np.ndarray, np.ndarray]:
@@ -59,6 +83,8 @@ def merge_costs(data: Source, clusters: Clusters) -> tuple[np.ndarray, np.ndarra
     partners = nearest_centers(data, centers, _PARTNERS) if clusters.nearest is None else clusters.nearest
     partners = partners[:, :_PARTNERS]
     squares = np.column_stack([paired_squares(centers, centers[others]) for others in partners.T])
+    if clusters.resultant is not None:
+        return partners, _cost_on_sphere(clusters.resultant[:, None], clusters.resultant[partners], squares)
     return partners, squares / (per_weight[:, None] + per_weight[partners])
 
 
@@ -83,14 +109,14 @@ def _joined(data: Source, clusters: Clusters, target: np.ndarray) -> Clusters:
     """Join each cluster to its `target`, which is its own number if it is kept."""
     kept = target == np.arange(len(target))
     centers, into = clusters.centers.copy(), target[~kept]
-    ours, theirs = (np.maximum(clusters.weight[side], 1e-300)[:, None] for side in (into, ~kept))
-    centers[into] = data.space.centers_from_means(
-        centers[into] + (centers[~kept] - centers[into]) * (theirs / (ours + theirs))
-    )
-    numbers = (kept.cumsum() - 1)[target]
+    ours, theirs = (np.maximum(clusters.mass[side], 1e-300)[:, None] for side in (into, ~kept))
+    between = centers[into] + (centers[~kept] - centers[into]) * (theirs / (ours + theirs))
+    centers[into], numbers = data.space.centers_from_means(between), (kept.cumsum() - 1)[target]
+    if (resultant := clusters.resultant) is not None:
+        resultant = np.bincount(numbers, resultant)
+        resultant[numbers[into]] *= np.sqrt(squared_norms(between))
     renumbered = (
         np.column_stack([numbers] * 2) if clusters.renumbered is None else numbers[clusters.renumbered]
     )
-    return Clusters(
-        centers[kept], np.bincount(numbers, clusters.weight), clusters.labels, clusters.sse, renumbered
-    )
+    weight = np.bincount(numbers, clusters.weight)
+    return Clusters(centers[kept], weight, clusters.labels, clusters.sse, renumbered, resultant=resultant)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gpuclust.algorithms.kmeans.budget import Budget
 from gpuclust.algorithms.kmeans.clusters import Clusters
 from gpuclust.algorithms.kmeans.search import refined, resized
+from gpuclust.algorithms.kmeans.sparse_budget import budget_for
 from gpuclust.backends.source import Source
 
 _EFFORT = 0.05
@@ -20,6 +20,6 @@ def warm_start(
     near = solved[min(solved, key=lambda other: (abs(other - k), -other))]
     # After a step that changed few of the centres, swaps would only repeat those of the last one.
     effort = min(_EFFORT, max(abs(k - len(near)), 1) / k)
-    budget = Budget(data.n_rows, data.row_values, k, effort)
+    budget = budget_for(data, k, effort)
     clusters = refined(data, resized(data, Clusters.around(data, near), budget), budget, rng)
     return np.resize(clusters.centers, (k, data.n_features))
