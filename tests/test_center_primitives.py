@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from gpuclust import KMeans
 from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.backends.dense import Block, read_only
+from gpuclust.backends.numba.filtering import Filter
 from gpuclust.backends.numba.integer_screen import MOST_FEATURES, WIDTH, RoundedRows
 from gpuclust.backends.numba.labelling import Labeller, Route, own_squares, search
 from gpuclust.backends.steps.centers import (
@@ -104,7 +106,8 @@ def test_importance_sample_is_unbiased_and_keeps_far_rows(backend):
 @pytest.mark.parametrize(
     ("n", "d", "k", "grid"), [(9001, 40, 70, False), (30011, 2, 700, False), (20000, 5, 150, True)]
 )
-def test_distance_bounds_change_no_label(n, d, k, grid, dtype):
+def test_distance_bounds_change_no_label(n, d, k, grid, dtype, monkeypatch):
+    monkeypatch.setattr(Filter, "saving", staticmethod(lambda *_: 0.0))
     X, _ = blobs(n, d, 12, spread=2, dtype=dtype)
     X = np.round(X / 3) if grid else X  # a grid is full of exact ties
     data, start = open_data(X, backend="numba"), np.unique(X, axis=0)[::3][:k].copy()
@@ -122,6 +125,42 @@ def test_distance_bounds_change_no_label(n, d, k, grid, dtype):
     expected, expected_costs = data.run(assign, centers[order])
     assert np.array_equal(labels, expected)
     assert_close(costs.cost, expected_costs.cost, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("d", [1, 2, 3, 5])
+@pytest.mark.parametrize("shape", ["uniform", "grid", "sorted", "heavy tails", "far apart"])
+def test_filtering_changes_no_label(shape, d, dtype):
+    rng = np.random.default_rng(d)
+    X = {
+        "uniform": lambda: rng.random((20_011, d)),
+        "grid": lambda: rng.integers(0, 9, (20_011, d)),
+        "sorted": lambda: np.sort(rng.random((20_011, d)), axis=0),
+        "heavy tails": lambda: rng.standard_cauchy((20_011, d)) ** 2,
+        "far apart": lambda: rng.random((20_011, d)) + 1e6 * rng.integers(0, 3, (20_011, 1)),
+    }[shape]().astype(dtype)
+    data = open_data(X, backend="numba")
+    blocks, centers = data.kept(Filter), data.take(rng.choice(len(X), 203))
+    assert blocks.is_ready(data, saving=1e9)
+    assert np.array_equal(np.sort(blocks.names), np.arange(len(X)))
+    assert np.array_equal(blocks.labels(centers), data.run(label_rows, centers))
+
+
+def test_a_filtered_fit_is_that_of_a_full_search(monkeypatch):
+    X = blobs(40_000, 2, 30, spread=2)[0]
+
+    def fit():
+        return KMeans(
+            300, init="random", n_init=2, refine=False, max_iter=9, random_state=0, backend="numba"
+        ).fit(X)
+
+    assert Filter.saving(open_data(X, backend="numba"), 300) > 50
+    filtered = fit()
+    monkeypatch.setattr(Filter, "saving", staticmethod(lambda *_: 0.0))
+    full = fit()
+    assert np.array_equal(filtered.cluster_centers_, full.cluster_centers_)
+    assert np.array_equal(filtered.labels_, full.labels_)
+    assert_close(filtered.inertia_, full.inertia_)
 
 
 def test_running_sums_survive_a_huge_row_passing_through(backend):

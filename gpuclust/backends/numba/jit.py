@@ -20,7 +20,7 @@ CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else
 _CALLEES = zlib.crc32(
     b"".join(
         Path(__file__).with_name(f"{name}.py").read_bytes()
-        for name in ("vectors", "simd", "power", "tiles", "nearest")
+        for name in ("vectors", "simd", "power", "tiles", "nearest", "boxes")
     )
 )
 # Without the runtime, passing an array to a helper costs no reference counting. Wrappers cost compile time.

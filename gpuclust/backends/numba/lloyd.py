@@ -1,5 +1,7 @@
 """Lloyd runs that remember each row's label and bounds, so that a step handles only rows that may move."""
 
+from collections.abc import Callable
+from functools import partial
 from operator import iadd
 
 import numpy as np
@@ -14,6 +16,7 @@ from gpuclust.backends.numba.centers import (
     row_work,
     tally,
 )
+from gpuclust.backends.numba.filtering import Filter
 from gpuclust.backends.numba.labelling import Labeller, own_squares
 from gpuclust.backends.numba.nearest import apply_moves
 from gpuclust.backends.records import CenterSums, ClusterCosts
@@ -30,7 +33,8 @@ class Clusters:
     def __init__(self, data: DenseSource, centers: np.ndarray, most_groups: int, max_iter: int) -> None:
         self.data, self.labeller, self.max_iter = data, data.kept(Labeller), max_iter
         self.ranges = center_ranges(data, len(centers))
-        self.bounds = Bounds(centers, most_groups) if most_groups else None
+        self.filter, self.saving = data.kept(Filter), Filter.saving(data, len(centers))
+        self.bounds = Bounds(centers, most_groups) if most_groups and not self.saving else None
         self.steps = 0
         self.labels = np.full(data.n_rows, -1, np.int32)
         self.sums = np.zeros((len(centers), data.n_features + 1))
@@ -41,12 +45,11 @@ class Clusters:
         self.steps, k = self.steps + 1, len(centers)
         # A run is likely to last about as long again, and it ends on one more pass.
         self.labeller.keep_rounded(self.data, k, min(self.steps + 1, self.max_iter - self.steps + 2))
-        if self.bounds:
-            self.bounds.move_to(centers)
+        labels_of = self.labelling(centers)
 
         def reassign(span: slice) -> np.ndarray:
             block = Block(self.data, span)
-            labels = self.new_labels(block, centers)
+            labels = labels_of(block)
             return moved_sums(block.rows, k, labels, loop_weights(block), before=self.labels[span])
 
         def recount(span: slice) -> np.ndarray:
@@ -58,8 +61,16 @@ class Clusters:
             apply_moves(fold(recount, self.ranges, iadd), self.sums, self.peaks)
         return self.sums
 
-    def new_labels(self, block: Block, centers: np.ndarray) -> np.ndarray:
-        """Return a block's labels. With bounds, they must have been moved to `centers`."""
+    def labelling(self, centers: np.ndarray) -> Callable[[Block], np.ndarray]:
+        """Begin a pass, and return the function that labels a block."""
+        if self.saving and self.filter.is_ready(self.data, self.saving):
+            labels = self.filter.labels(centers)
+            return lambda block: labels[block.span]
+        if self.bounds:
+            self.bounds.move_to(centers)
+        return partial(self._new_labels, centers)
+
+    def _new_labels(self, centers: np.ndarray, block: Block) -> np.ndarray:
         span, done = block.span, 0
         labels = np.maximum(self.labels[span], 0) if self.bounds else np.empty(block.size, np.int32)
         if self.bounds:
@@ -91,17 +102,18 @@ class LloydRun(HostRun):
         super().__init__(data, batch, stopping, accumulate, lloyd_update)
 
     def finish(self, start: int, centers: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, ClusterCosts]:
-        if not self.clusters or not (bounds := self.clusters[start].bounds) or not bounds.paying:
+        clusters = self.clusters[start] if self.clusters else None
+        if not clusters or not (clusters.bounds.paying if clusters.bounds else clusters.saving):
             return super().finish(start, centers, order)
-        clusters, numbers = self.clusters[start], order.argsort()
         self.release()
-        bounds.renumber(order)
-        bounds.move_to(centers)
+        if clusters.bounds:
+            clusters.bounds.renumber(order)
+        labels_of, numbers = clusters.labelling(centers), order.argsort()
 
         def relabel(span: slice) -> np.ndarray:
             block, labels = Block(clusters.data, span), clusters.labels[span]
             labels[:] = numbers.take(labels)
-            labels[:] = clusters.new_labels(block, centers)
+            labels[:] = labels_of(block)
             return tally(block, len(centers), labels, own_squares(block.rows, centers, labels))
 
         return clusters.labels, ClusterCosts(*fold(relabel, clusters.ranges, iadd))

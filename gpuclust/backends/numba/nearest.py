@@ -30,6 +30,19 @@ _SCALAR_FEATURES = 6
 """Up to this many features, a row is too short to gain from vectors."""
 
 
+@inlined
+def nearest_in_tile(tile: np.ndarray, centers: np.ndarray) -> Any:
+    """Return each row's least squared distance, and the number of that centre."""
+    best, label = splat(tile, np.inf), splat(tile, -1)
+    for center in range(0, len(centers), 4):
+        # Past the end the last centre is repeated, which is no nearer.
+        four = distances_to_four(tile, 0, centers, center, False)
+        for j in range(4):
+            label = where(four[j] < best, center + j, label)
+            best = minimum(four[j], best)
+    return best, label
+
+
 @kernel
 def nearest_centers(
     rows: np.ndarray, centers: np.ndarray, labels: np.ndarray, squares: np.ndarray, tile: np.ndarray
@@ -40,13 +53,7 @@ def nearest_centers(
     """
     for first in range(0, len(rows), lanes(rows)):
         fill_tile(rows, first, tile, 0)
-        best, label = splat(tile, np.inf), splat(tile, -1)
-        for center in range(0, len(centers), 4):
-            # Past the end the last centre is repeated, which is no nearer.
-            four = distances_to_four(tile, 0, centers, center, False)
-            for j in range(4):
-                label = where(four[j] < best, center + j, label)
-                best = minimum(four[j], best)
+        best, label = nearest_in_tile(tile, centers)
         store_first(labels, first, label, len(rows) - first)
         if len(squares):
             store_first(squares, first, best, len(rows) - first)

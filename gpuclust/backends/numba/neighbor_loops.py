@@ -5,12 +5,10 @@ Each row keeps its best candidates in a max-heap, ordered by distance and then b
 
 import numpy as np
 
+from gpuclust.backends.numba.boxes import BLOCK_ROWS
 from gpuclust.backends.numba.jit import helper, inlined, kernel
 from gpuclust.backends.numba.simd import bits, fma, item, lanes, load, lowest_bit, maximum, splat, store
 from gpuclust.backends.numba.tiles import distances_to, distances_to_six
-
-BLOCK_ROWS = 256
-"""Rows that share a bounding box."""
 
 
 @inlined

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends.dense import read_only
+from gpuclust.backends.numba.boxes import BLOCK_ROWS, in_blocks
 from gpuclust.backends.numba.jit import scratch
-from gpuclust.backends.numba.neighbor_loops import BLOCK_ROWS, compare_blocks, empty_heaps
+from gpuclust.backends.numba.neighbor_loops import compare_blocks, empty_heaps
 from gpuclust.backends.numba.simd import lane_count
 from gpuclust.backends.numba.tiles import tiled
 from gpuclust.backends.space import Distance
@@ -30,7 +30,7 @@ def search_blocks(rows: np.ndarray, queries: Any, kind: Distance, distances: Any
     (n_queries, count), d = distances.shape, rows.shape[1]
     # Ordering one side costs each of its rows about as much as meeting a few blocks of the other.
     ordered = queries is None or min(n_queries, len(rows)) > _FEW_BLOCKS * BLOCK_ROWS
-    arrange = _in_blocks if ordered else _as_they_are
+    arrange = in_blocks if ordered else _as_they_are
     rows, names, boxes = arrange(rows)
     asking, query_names, query_boxes = (rows, names, boxes) if queries is None else arrange(queries)
     tiles = tiled(asking)
@@ -83,40 +83,7 @@ def _pairs_within(group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _as_they_are(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return what `_in_blocks` does, with boxes that rule nothing out."""
+    """Return what `in_blocks` does, with boxes that rule nothing out."""
     boxes = np.empty((-(-len(rows) // BLOCK_ROWS), 2, rows.shape[1]), rows.dtype)
     boxes[:, 0], boxes[:, 1] = -np.inf, np.inf
     return rows, np.arange(len(rows), dtype=np.int32), boxes
-
-
-def _in_blocks(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the rows in k-d order, their former positions, and each block's least and greatest values."""
-    n_rows, n_features = rows.shape
-    names = np.arange(n_rows, dtype=np.int32)
-    spans = [(0, n_rows)]
-
-    def halve(span: tuple[int, int]) -> None:
-        start, stop = span
-        part = names[start:stop]
-        widest = rows[part[:: max(1, len(part) // 64)]].var(axis=0, dtype=np.float64).argmax()
-        middle = (len(part) // BLOCK_ROWS + 1) // 2 * BLOCK_ROWS
-        part[:] = part[np.argpartition(rows[part, widest], middle)]
-        spans.extend([(start, start + middle), (start + middle, stop)])
-
-    while spans:
-        if (span := spans.pop())[1] - span[0] > BLOCK_ROWS:
-            halve(span)
-    ordered = np.empty_like(rows)
-    boxes = np.empty((-(-n_rows // BLOCK_ROWS), 2, n_features), rows.dtype)
-
-    def gather(blocks: slice) -> None:
-        part = slice(blocks.start * BLOCK_ROWS, blocks.stop * BLOCK_ROWS)
-        taken = rows.take(names[part], axis=0, out=ordered[part], mode="clip")
-        starts = np.arange(0, len(taken), BLOCK_ROWS)
-        boxes[blocks, 0], boxes[blocks, 1] = (
-            np.minimum.reduceat(taken, starts),
-            np.maximum.reduceat(taken, starts),
-        )
-
-    for_each(gather, split_rows(len(boxes), 1024 // n_features))
-    return read_only(ordered), names, boxes
