@@ -30,6 +30,23 @@ __device__ __forceinline__ T greater(T a, T b) {
     return b > a ? b : a;
 }
 
+// Values that are not negative have the order of their bits.
+__device__ __forceinline__ u64 bits_of(float value) { return __float_as_uint(value); }
+__device__ __forceinline__ u64 bits_of(double value) { return __double_as_longlong(value); }
+
+// A sum that loses nothing as it grows long. Gaming cards add doubles slowly, so floats use Kahan's method.
+template <typename T>
+struct LongSum {
+    T value = 0, lost = 0;
+
+    __device__ __forceinline__ void operator+=(T term) {
+        if (sizeof(T) == 4) term -= lost;
+        const T sum = value + term;
+        if (sizeof(T) == 4) lost = (sum - value) - term;
+        value = sum;
+    }
+};
+
 __device__ __forceinline__ i64 global_thread() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 
 struct Plus {

@@ -47,34 +47,36 @@ __global__ void extend_walks(const int* neighbors, const double* weights, i64 we
 // A block updates one of `patches`, which may be more than `slot_of` knows. `new_slot_of` then learns of them.
 __global__ void update_memberships(const int* neighbors, const double* weights, i64 weight_stride, i64 n, i64 count,
                                    const int* initial, i64 first_column, int width, const int* slot_of,
-                                   const double* before, const i64* __restrict__ patches, int* new_slot_of,
-                                   double* __restrict__ after) {
+                                   const double* before, const i64* __restrict__ patches, i64 first_block,
+                                   int* new_slot_of, double* __restrict__ after) {
     const Walk walk{neighbors, weights, weight_stride, n, count};
-    const i64 stretches = (n + STRETCH - 1) / STRETCH, patch = patches[blockIdx.x], block = patch / stretches;
-    if (new_slot_of && threadIdx.x == 0) new_slot_of[patch] = blockIdx.x + 1;
+    const i64 slot = first_block + blockIdx.x;
+    const i64 stretches = (n + STRETCH - 1) / STRETCH, patch = patches[slot], block = patch / stretches;
+    if (new_slot_of && threadIdx.x == 0) new_slot_of[patch] = int(slot) + 1;
     for (int cell = threadIdx.x; cell < STRETCH * width; cell += blockDim.x) {
         const i64 row = patch % stretches * STRETCH + cell / width;
         const int lane = cell % width;
         const Column column{slot_of + block * stretches, before, initial, int(first_column + block * width + lane), lane, width};
-        after[i64(blockIdx.x) * STRETCH * width + cell] = row < n ? walk.mean(row, column) : 0;
+        after[slot * STRETCH * width + cell] = row < n ? walk.mean(row, column) : 0;
     }
 }
 
 // Marks in `wanted` every patch with a residual above `limit`. A block takes a patch, and a thread a row.
 __global__ void find_unsettled(const int* neighbors, const double* weights, i64 weight_stride, i64 n, i64 count,
                                const int* initial, i64 first_column, int width, const int* slot_of, const double* values,
-                               double limit, int* wanted, int* unsettled) {
+                               i64 first_block, double limit, int* wanted, int* unsettled) {
     const Walk walk{neighbors, weights, weight_stride, n, count};
-    const i64 row = global_thread(), block = blockIdx.y, first = first_column + block * width;
+    const i64 stretches = (n + STRETCH - 1) / STRETCH, patch = first_block + blockIdx.x, block = patch / stretches;
+    const i64 row = patch % stretches * STRETCH + threadIdx.x, first = first_column + block * width;
     if (row >= n) return;
-    slot_of += block * gridDim.x;
+    slot_of += block * stretches;
     const auto is_reached = [=](i64 at) { return slot_of[at / STRETCH] || (initial[at] >= first && initial[at] < first + width); };
     bool reached = is_reached(row);
     for (int k = 0; k < count && !reached; ++k) reached = is_reached(neighbors[row * count + k]);
     for (int lane = 0; lane < width && reached; ++lane) {
         const Column column{slot_of, values, initial, int(first + lane), lane, width};
         if (fabs(walk.mean(row, column) - column(int(row))) > limit) {
-            atomicOr(wanted + block * gridDim.x + blockIdx.x, 1);
+            atomicOr(wanted + patch, 1);
             atomicOr(unsettled, 1);
             return;
         }

@@ -319,13 +319,11 @@ __global__ void __launch_bounds__(TILE_THREADS) to_memberships(T* values, i64 n,
     T nearest = infinity<T>();
     for (i64 j = lane; j < columns; j += lanes) nearest = fmin(nearest, own[j]);
     nearest = warp_reduce(nearest, Least(), int(lanes));
-    T shares = 0, lost = 0;  // Kahan's sum, as float64 is slow on a gaming card
+    LongSum<T> shares;
     for (i64 j = lane; j < columns; j += lanes) {
         const T plain = own[j] > nearest ? nearest / own[j] : T(1);
-        own[j] = is_two ? plain : exp2(exponent * log2(plain));
-        const T term = own[j] - lost, sum = shares + term;
-        lost = (sum - shares) - term, shares = sum;
+        shares += own[j] = is_two ? plain : exp2(exponent * log2(plain));
     }
-    const T total = warp_reduce(shares, Plus(), int(lanes));
+    const T total = warp_reduce(shares.value, Plus(), int(lanes));
     for (i64 j = lane; j < columns; j += lanes) own[j] /= total;
 }

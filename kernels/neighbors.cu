@@ -1,12 +1,18 @@
 // Exact nearest neighbours. No distance matrix is written: each query keeps its best candidates in a max-heap,
 // ordered by distance and then by row number. A heap lies in shared memory, or else in its row of the result.
 //
-// Few features: rows are sorted along a Z-order curve and cut into chunks with bounding boxes. A thread holds
-// one query, and a block reads only the chunks that can still improve one of its queries.
+// Few features: rows are sorted along a Z-order curve and cut into chunks with bounding boxes, and groups of chunks
+// have boxes too. A thread holds one query, and a block reads only the chunks that can still improve one of them.
 // Many features: a block sweeps a tile of queries across all rows, and half a warp keeps each query's heap.
+//
+// How long a block takes depends on the data. So it counts its work, and pauses once it has spent its `budget`.
+// Its entry of `progress` starts as 0, says where to go on in a later launch, and ends as FINISHED.
 #include "tiles.cuh"
 
 static_assert(Tile<float>::ROWS == BOX_ROWS && Tile<double>::ROWS == BOX_ROWS, "both searches share a grid");
+
+constexpr int FINISHED = -1;
+constexpr int GROUP_CHUNKS = BOX_ROWS / 2;  // their corners are as many as the rows of a chunk
 
 template <typename T>
 struct Strided {
@@ -46,23 +52,31 @@ struct Heap {
         values[hole] = value, numbers[hole] = number;
     }
 
-    // Returns the distance that a further candidate must not exceed. Nothing beats a full heap of copies.
+    // The distance that a further candidate must not exceed. Nothing beats a full heap of copies.
+    __device__ __forceinline__ T limit() const { return values[0] > 0 ? values[0] : T(-1); }
+
     __device__ __forceinline__ T offer(T value, int number) {
         if (nearer(value, number, values[0], numbers[0])) replace_top(count, value, number);
-        return values[0] > 0 ? values[0] : T(-1);
+        return limit();
     }
 
-    __device__ __forceinline__ void sort_into(const Heap& out, bool root, double unit) {
-        for (int last = count - 1; last >= 0; --last) {
-            const T value = values[0];
+    __device__ __forceinline__ void copy_into(const Heap& out) const {
+        for (int i = 0; i < count; ++i) out.values[i] = values[i], out.numbers[i] = numbers[i];
+    }
+
+    // Writes the farthest entries, of the ranks `from` to `to`, to their places.
+    __device__ __forceinline__ void sort_into(const Heap& out, int from, int to, bool root, double unit) {
+        for (int last = count - 1 - from; last >= count - to; --last) {
+            const T value = root ? sqrt(values[0]) : values[0];
             const int number = numbers[0];
             replace_top(last, values[last], numbers[last]);
-            out.values[last] = T((root ? sqrt(value) : value) * unit), out.numbers[last] = number;
+            out.values[last] = unit == 1 ? value : T(value * unit), out.numbers[last] = number;
         }
     }
 };
 
 // boxes[chunk] holds each feature's least value, then each feature's greatest. A warp takes a chunk.
+// Given those boxes as its rows, it bounds the groups.
 template <typename T>
 __global__ void bound_chunks(const T* __restrict__ rows, i64 n, i64 d, T* __restrict__ boxes) {
     const i64 chunk = blockIdx.x, stop = lesser(n, (chunk + 1) * BOX_ROWS);
@@ -101,19 +115,26 @@ __device__ __forceinline__ T gap(const Point<T, D>& low, const Point<T, D>& high
     return sum;
 }
 
+// Goes 0, -1, +1, -2, ... from `home`, around the ends.
+__device__ __forceinline__ int outward(int home, int turn, int count) {
+    return (home + count + (turn & 1 ? ~(turn / 2) : turn / 2)) % count;
+}
+
 // Queries and rows are in curve order, and `*_names` give their former positions. `landing` is where each
-// query falls among the rows, or null if the queries are the rows.
+// query falls among the rows, or null if the queries are the rows. Shared heaps end sorted; others do not.
 template <typename T, int D, typename Metric>
 __global__ void __launch_bounds__(BOX_ROWS, 4)
     search_chunks(const T* __restrict__ queries, const i64* __restrict__ query_names,
                   const T* __restrict__ query_boxes, i64 n_queries, const i64* __restrict__ landing,
-                  const T* __restrict__ rows, const i64* __restrict__ row_names, const T* __restrict__ boxes, i64 n,
-                  bool shared_heaps, i64 first_block, i64 d, i64 count, bool root, double unit, T* distances,
-                  int* indices) {
+                  const T* __restrict__ rows, const i64* __restrict__ row_names, const T* __restrict__ boxes,
+                  const T* __restrict__ group_boxes, i64 n, i64 d, bool shared_heaps, i64 count, bool root,
+                  double unit, T* distances, int* indices, const i64* __restrict__ blocks, i64 first_block,
+                  int* progress, int budget, int chunk_work, int offer_work) {
     __shared__ Point<T, D> staged[BOX_ROWS];
     __shared__ int staged_names[BOX_ROWS];
     __shared__ unsigned in_reach[BOX_ROWS / WARP];
-    const i64 block = first_block + blockIdx.x, query = lesser(block * BOX_ROWS + threadIdx.x, n_queries - 1);
+    const i64 block = blocks ? blocks[first_block + blockIdx.x] : first_block + blockIdx.x;
+    const i64 query = lesser(block * BOX_ROWS + threadIdx.x, n_queries - 1);
     const bool real = block * BOX_ROWS + threadIdx.x < n_queries;
     const Point<T, D> point = load_point<T, D>(queries, query, d);
     const int own = landing ? -1 : int(query_names[query]);
@@ -123,113 +144,153 @@ __global__ void __launch_bounds__(BOX_ROWS, 4)
         heap.values = {dynamic_shared<T>() + threadIdx.x, BOX_ROWS};
         heap.numbers = {reinterpret_cast<int*>(dynamic_shared<T>() + count * BOX_ROWS) + threadIdx.x, BOX_ROWS};
     }
-    if (real) heap.clear();
-    T worst = real ? infinity<T>() : T(-1);
+    const int resumed = progress[block];
+    if (real && !resumed) heap.clear();
+    if (real && resumed && shared_heaps) result.copy_into(heap);
+    T worst = real ? heap.limit() : T(-1);
 
-    // Chunks take turns outward from the block's own: 0, -1, +1, -2, ..., around the ends.
-    const int n_chunks = int((n + BOX_ROWS - 1) / BOX_ROWS);
-    const int first_chunk = int(landing ? lesser(landing[block * BOX_ROWS], n - 1) / BOX_ROWS : block);
-    const auto chunk_at = [=](int turn) { return (first_chunk + n_chunks + (turn & 1 ? ~(turn / 2) : turn / 2)) % n_chunks; };
-    for (int first = 0, batch = 4; first < n_chunks; first += batch, batch = BOX_ROWS) {
-        // Each thread tests one chunk against the box of all the block's queries.
+    // The first NEARBY turns go outward from the block's own chunk. Then whole groups go outward from its own group.
+    constexpr int NEARBY = BOX_ROWS, TEST_WORK = BOX_ROWS * (6 * D + 20);
+    const int n_chunks = int((n + BOX_ROWS - 1) / BOX_ROWS), n_groups = (n_chunks + GROUP_CHUNKS - 1) / GROUP_CHUNKS;
+    const int home = int(landing ? lesser(landing[block * BOX_ROWS], n - 1) / BOX_ROWS : block);
+    const auto group_at = [=](int turn) { return outward(home / GROUP_CHUNKS, (turn - NEARBY) / GROUP_CHUNKS, n_groups); };
+    const auto chunk_at = [=](int turn) {
+        return turn < NEARBY ? outward(home, turn, n_chunks) : group_at(turn) * GROUP_CHUNKS + turn % GROUP_CHUNKS;
+    };
+    const auto is_new = [=](int chunk) {
+        const int ahead = (chunk - home + n_chunks) % n_chunks;
+        return chunk < n_chunks && ahead >= NEARBY / 2 && ahead < n_chunks - NEARBY / 2;
+    };
+    const auto is_near = [&](const T* box, T reach) {
+        return gap<Metric>(load_point<T, D>(query_boxes, 2 * block, d), load_point<T, D>(query_boxes, 2 * block + 1, d), box, d) <= reach;
+    };
+    const int turns = n_chunks <= NEARBY ? n_chunks : NEARBY + n_groups * GROUP_CHUNKS;
+    const auto pause = [&](int turn) {
+        if (real && shared_heaps) heap.copy_into(result);
+        if (threadIdx.x == 0) progress[block] = turn;
+    };
+    for (int first = resumed, last; first < turns; first = last) {
+        if (__syncthreads_or(budget < 0)) return pause(first);
+        budget -= 4 * TEST_WORK;
+        // Each thread tests one group, and then one chunk, against the box of all the block's queries.
         const T reach = block_reduce(worst, Greatest());
-        bool near = threadIdx.x < batch && first + threadIdx.x < n_chunks;
-        if (near) {
-            const Point<T, D> low = load_point<T, D>(query_boxes, 2 * block, d);
-            const Point<T, D> high = load_point<T, D>(query_boxes, 2 * block + 1, d);
-            near = gap<Metric>(low, high, boxes + 2 * d * chunk_at(first + threadIdx.x), d) <= reach;
+        if (first >= NEARBY && first % GROUP_CHUNKS == 0) {
+            const int turn = first + threadIdx.x * GROUP_CHUNKS, untested = first + BOX_ROWS * GROUP_CHUNKS;
+            first = block_reduce(turn >= turns || is_near(group_boxes + 2 * d * group_at(turn), reach) ? turn : untested, Least());
+            if ((last = first) >= lesser(untested, turns)) continue;
         }
+        last = lesser(turns, first < 4 ? 4 : first < NEARBY ? NEARBY : first - first % GROUP_CHUNKS + GROUP_CHUNKS);
+        const int turn = first + threadIdx.x, tested = chunk_at(lesser(turn, last - 1));
+        const bool near = turn < last && (turn < NEARBY || is_new(tested)) && is_near(boxes + 2 * d * tested, reach);
         const unsigned votes = __ballot_sync(ALL_LANES, near);
         if (threadIdx.x % WARP == 0) in_reach[threadIdx.x / WARP] = votes;
         __syncthreads();
         for (int warp = 0; warp < BOX_ROWS / WARP; ++warp)
             for (unsigned left = in_reach[warp]; left; left &= left - 1) {
-                const i64 chunk = chunk_at(first + warp * WARP + __ffs(left) - 1);
+                const int next = first + warp * WARP + __ffs(left) - 1;
+                const i64 chunk = chunk_at(next);
                 const bool wanted = gap<Metric>(point, point, boxes + 2 * d * chunk, d) <= worst;
+                budget -= TEST_WORK;
                 if (!__syncthreads_or(wanted)) continue;
                 const int size = int(lesser<i64>(BOX_ROWS, n - chunk * BOX_ROWS));
                 stage_points<T, D>(staged, rows, chunk * BOX_ROWS, size, d);
                 if (threadIdx.x < size) staged_names[threadIdx.x] = int(row_names[chunk * BOX_ROWS + threadIdx.x]);
-                __syncthreads();
-                if (!wanted) continue;
-                for (int i = 0; i < size; ++i) {
+                if (__syncthreads_or(budget < 0) && next > resumed) return pause(next);
+                int offers = 0;
+                for (int i = 0; i < size && wanted; ++i) {
                     const T value = distance<Metric>(point, staged[i]);
-                    if (value <= worst && staged_names[i] != own) worst = heap.offer(value, staged_names[i]);
+                    if (value <= worst && staged_names[i] != own) worst = heap.offer(value, staged_names[i]), ++offers;
                 }
+                // At worst, each lane of a warp keeps the others waiting at rows of its own.
+                budget -= chunk_work + lesser(WARP * offers, int(BOX_ROWS)) * offer_work;
             }
     }
-    if (real) heap.sort_into(result, root, unit);
+    if (real && shared_heaps) heap.sort_into(result, 0, int(count), root, unit);
+    if (threadIdx.x == 0) progress[block] = FINISHED;
 }
 
-// With `own`, the queries are the rows. So that few queries fill the GPU, the grid's y cuts the rows into
-// ranges of `span`, each with a result of its own. With `jobs`, each block reads its first query, the end of
-// its queries, and its range of rows from there, and `slots` names each query's row of the result.
+// With `own`, the queries are the rows. So that few queries fill the GPU, the rows are cut into ranges of `span`,
+// each with blocks and a result of its own. With `jobs`, each block reads its first query, the end of its queries,
+// and its range of rows from there, and `slots` names each query's row of the result. The heaps end unsorted.
 template <typename T, typename Metric>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
     search_tiles(const T* __restrict__ queries, i64 n_queries, const T* __restrict__ rows, i64 n, bool own, i64 span,
-                 i64 first_block, const i64* __restrict__ jobs, const i64* __restrict__ slots, i64 d, i64 count,
-                 bool root, double unit, T* distances, int* indices) {
+                 const i64* __restrict__ jobs, const i64* __restrict__ slots, i64 d, i64 count, T* distances,
+                 int* indices, const i64* __restrict__ blocks, i64 first_block, int* progress, int budget,
+                 int tile_work, int offer_work) {
     typedef Tile<T> Pairs;
     constexpr int R = sizeof(Pairs::at) / sizeof(Pairs::at[0]);
     __shared__ typename Pairs::Staging staging;
     __shared__ T worst[Pairs::ROWS];
     __shared__ i64 slot[Pairs::ROWS];
-    const i64* job = jobs ? jobs + 4 * i64(blockIdx.x) : nullptr;
-    const i64 first = job ? job[0] : (first_block + blockIdx.x) * Pairs::ROWS;
+    __shared__ int* own_progress;  // here, as the registers are full
+    const int block = int(blocks ? blocks[first_block + blockIdx.x] : first_block + blockIdx.x);
+    const int across = int((n_queries + Pairs::ROWS - 1) / Pairs::ROWS), range = block / across, resumed = progress[block];
+    const i64* job = jobs ? jobs + 4 * i64(block) : nullptr;
+    const int first = job ? int(job[0]) : block % across * Pairs::ROWS;
     const auto heap_of = [&](int place) { return Heap<T>::in_row(distances, indices, slot[place], count); };
-    if (job) n_queries = job[1];
-    const bool keeps_query = threadIdx.x < Pairs::ROWS && first + threadIdx.x < n_queries;
-    if (keeps_query) {
-        slot[threadIdx.x] = job ? slots[first + threadIdx.x] : blockIdx.y * n_queries + first + threadIdx.x;
-        heap_of(threadIdx.x).clear();
+    const int n_own = int(job ? job[1] : n_queries) - first;
+    if (threadIdx.x < Pairs::ROWS) worst[threadIdx.x] = T(-1);
+    if (threadIdx.x < lesser(n_own, int(Pairs::ROWS))) {
+        slot[threadIdx.x] = job ? slots[first + threadIdx.x] : range * n_queries + first + threadIdx.x;
+        if (!resumed) heap_of(threadIdx.x).clear();
+        worst[threadIdx.x] = heap_of(threadIdx.x).limit();
     }
-    if (threadIdx.x < Pairs::ROWS) worst[threadIdx.x] = keeps_query ? infinity<T>() : T(-1);
+    if (threadIdx.x == 0) own_progress = progress + block;
 
     const int lane = threadIdx.x % WARP;
     const unsigned own_half = lane < TILE_LANES ? 0xffffu : 0xffff0000u;
-    n = job ? job[3] : lesser(n, (blockIdx.y + 1) * span);
-    for (i64 start = job ? job[2] : blockIdx.y * span; start < n; start += Pairs::COLUMNS) {
+    const unsigned end = unsigned(job ? job[3] : lesser(n, (range + 1) * span));
+    unsigned start = resumed ? resumed : unsigned(job ? job[2] : range * span);
+    for (; !__syncthreads_or(budget < 0) && start < end; start += Pairs::COLUMNS) {
         Pairs tile;
-        tile.template compute<Metric>(staging, queries + first * d, n_queries - first, rows + start * d, n - start, d);
+        tile.template compute<Metric>(staging, queries + first * d, n_own, rows + start * d, end - start, d);
         unsigned hits = 0;  // a bit for each of this thread's pairs that may enter a heap
 #pragma unroll
         for (int i = 0; i < R; ++i)
 #pragma unroll
             for (int j = 0; j < Pairs::C; ++j) hits |= unsigned(tile.at[i][j] <= worst[Pairs::row(i)]) << (i * Pairs::C + j);
         // Hits soon become rare. The lanes that share some queries take turns with them.
+        budget -= tile_work + TILE_LANES * __popc(hits) * offer_work;
         for (unsigned waiting; (waiting = __ballot_sync(ALL_LANES, hits != 0)) != 0;) {
             __syncwarp();
             if (__ffs(waiting & own_half) - 1 == lane)
                 for (; hits; hits &= hits - 1) {
                     const int pair = __ffs(hits) - 1, place = Pairs::row(pair / Pairs::C);
-                    const i64 row = start + Pairs::column(pair % Pairs::C);
+                    const unsigned row = start + Pairs::column(pair % Pairs::C);
                     T value = 0;  // indexing the tile by a variable would push it out of the registers
 #pragma unroll
                     for (int p = 0; p < R * Pairs::C; ++p) value = p == pair ? tile.at[p / Pairs::C][p % Pairs::C] : value;
-                    if (value <= worst[place] && row < n && !(own && row == first + place))
+                    if (value <= worst[place] && row < end && !(own && row == first + place))
                         worst[place] = heap_of(place).offer(value, int(row));
                 }
         }
     }
-    __syncthreads();
-    if (keeps_query) heap_of(threadIdx.x).sort_into(heap_of(threadIdx.x), root, unit);
+    if (threadIdx.x == 0) *own_progress = start < end ? int(start) : FINISHED;
 }
 
-// Joins the sorted results of the ranges. A thread takes a query.
+// Joins the heaps of the ranges into one. A thread takes a query, and the entries `from` to `to` of all its heaps.
 template <typename T>
-__global__ void merge_ranges(const T* __restrict__ values, const int* __restrict__ numbers, i64 ranges,
-                             i64 n_queries, i64 count, bool root, double unit, T* distances, int* indices) {
-    const i64 query = global_thread();
+__global__ void merge_ranges(const T* __restrict__ values, const int* __restrict__ numbers, i64 n_queries, i64 count,
+                             T* distances, int* indices, i64 first_block, i64 from, i64 to) {
+    const i64 query = first_block * blockDim.x + global_thread();
     if (query >= n_queries) return;
     Heap<T> heap = Heap<T>::in_row(distances, indices, query, count);
-    heap.clear();
-    T worst = infinity<T>();
-    for (i64 range = 0; range < ranges; ++range) {
-        const i64 first = (range * n_queries + query) * count;
-        for (i64 at = first; at < first + count && values[at] <= worst; ++at)
-            worst = heap.offer(values[at], numbers[at]);
+    if (!from) heap.clear();
+    for (i64 range = from / count; range * count < to; ++range) {
+        const i64 first = (range * n_queries + query) * count, stop = lesser(count, to - range * count);
+        for (i64 at = greater<i64>(from - range * count, 0); at < stop; ++at) heap.offer(values[first + at], numbers[first + at]);
     }
-    heap.sort_into(heap, root, unit);
+}
+
+// Turns heaps into results. A thread takes a query.
+template <typename T>
+__global__ void sort_heaps(i64 n_queries, i64 count, bool root, double unit, T* distances, int* indices,
+                           i64 first_block, int from, int to) {
+    const i64 query = first_block * blockDim.x + global_thread();
+    if (query >= n_queries) return;
+    Heap<T> heap = Heap<T>::in_row(distances, indices, query, count);
+    heap.sort_into(heap, from, to, root, unit);
 }
 
 // A hash of each row, for finding copies. A thread takes a row.
@@ -239,8 +300,8 @@ __global__ void fingerprint_rows(const T* __restrict__ rows, i64 n, i64 d, u64* 
     if (row >= n) return;
     u64 print = 0;
     for (i64 f = 0; f < d; ++f) {
-        const double value = rows[row * d + f];
-        print += value == 0 ? 1 : u64(__double_as_longlong(value));  // -0.0 equals 0.0
+        const T value = rows[row * d + f];
+        print += value == 0 ? 1 : bits_of(value);  // -0.0 equals 0.0
         print = (print ^ print >> 32) * 0xbf58476d1ce4e5b9ull;
         print = (print ^ print >> 29) * 0x94d049bb133111ebull;
     }

@@ -4,10 +4,9 @@ import numpy as np
 
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.array_ops import DeviceTable, beside, repeated, sorted_by_group
-from gpuclust.backends.cuda.distances import metric_of
-from gpuclust.backends.cuda.neighbors import MERGE_RANGES, SEARCH_TILES
-from gpuclust.backends.cuda.runtime import DeviceArray, ceil_div
-from gpuclust.backends.cuda.shapes import SIZES, THREADS
+from gpuclust.backends.cuda.neighbors import fill_heaps, merge_heaps
+from gpuclust.backends.cuda.runtime import DeviceArray
+from gpuclust.backends.cuda.shapes import SIZES
 from gpuclust.backends.cuda.source import DeviceSource
 from gpuclust.backends.source import PerRow
 from gpuclust.backends.space import Distance
@@ -36,10 +35,7 @@ def search_cells(
     distances, indices = runtime.empty((n, count), dtype), runtime.empty((n, count), np.int32)
     # A visit takes a copy of its query, a list of neighbours, and its places in a few orders.
     query_bytes = int(np.diff(starts).max()) * ((d + count) * dtype.itemsize + 4 * count + 64)
-    query_work = max(int(np.diff(bounds).take(columns).sum()), n) / n * (2 * d + 3)
-    most = min(
-        min(_BATCH_BYTES, runtime.free_bytes() // 2) // query_bytes, int(data.work_per_wait / query_work)
-    )
+    most = min(_BATCH_BYTES, runtime.free_bytes() // 2) // query_bytes
     together, bounds = np.argsort(beside(asking, own_cells), kind="stable"), runtime.download(bounds)
     for part in split_rows(n, most):
         group = together[part]
@@ -70,20 +66,9 @@ def _search(
     shape = int(lengths.max()), n, count
     values, numbers = cupy.full(shape, np.inf, rows.dtype), cupy.full(shape, 2**31 - 1, np.int32)
     visitors = asking.take(group.take(visitor), axis=0)
-    inputs = {
-        "queries": visitors,
-        "n_queries": len(visitors),
-        "rows": rows,
-        "n": len(rows),
-        "d": rows.shape[1],
-    }
-    plan = {"jobs": runtime.upload(jobs, np.int64), "slots": slots}
-    partial = {"count": count, "root": False, "unit": 1.0, "distances": values, "indices": numbers}
-    launch = SEARCH_TILES[rows.dtype, metric_of(kind)]
-    launch(len(jobs), THREADS, **inputs, **plan, own=False, span=len(rows), first_block=0, **partial)
-
+    plan = {"jobs": runtime.upload(jobs, np.int64), "slots": slots, "own": False, "span": len(rows)}
+    fill_heaps(data, rows, visitors, len(jobs), float(np.diff(bounds)[cell].mean()), plan, values, numbers)
     distances, indices = runtime.empty((n, count), rows.dtype), runtime.empty((n, count), np.int32)
-    out = partial | {"root": kind == Distance.EUCLIDEAN, "distances": distances, "indices": indices}
-    parts = {"values": values, "numbers": numbers, "ranges": shape[0], "n_queries": n}
-    MERGE_RANGES[rows.dtype](ceil_div(n, THREADS), THREADS, **parts, **out)
+    out = {"count": count, "root": kind == Distance.EUCLIDEAN, "unit": 1.0}
+    merge_heaps(data, values, numbers, out | {"distances": distances, "indices": indices})
     return distances, indices

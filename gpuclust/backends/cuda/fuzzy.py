@@ -50,9 +50,9 @@ class FuzzyPass(Pass):
         notes = self._notes(block, batch, status) if self._chunks > 1 else None
         arguments, work = self._arguments(block, block.rows, status), self._chunk * self._pair_work
         grid = ceil_div(block.size, self.ranges.rows), self.starts, self._chunks
-        for rows in slices(self.data, min(self.ranges.rows, block.size), work, THREADS):
+        for rows in slices(self.data, min(self.ranges.rows, block.size), work, self.shape.rows):
             # A block has several ranges only if one launch can take them all.
-            for ranges, starts, chunks in sub_grids(self.data, work * len(rows), *grid):
+            for ranges, starts, chunks in sub_grids(self.data.work_per_wait, work * len(rows), *grid):
                 assert len(ranges) == grid[0]
                 own = _of_starts(starts, batch=batch, status=status, notes=notes, partials=self.partials)
                 part = {"from": rows.start, "to": rows.stop, "first_chunk": chunks.start}
@@ -67,7 +67,10 @@ class FuzzyPass(Pass):
         inputs = {"rows": block.rows, "n": block.size, "d": self.data.n_features, "k": self.k, "m": self.m}
         for centers in slices(self.data, self.k, work, self.shape.columns):
             for blocks, starts in sub_grids(
-                self.data, work * len(centers), ceil_div(block.size, self.shape.rows), self.starts
+                self.data.work_per_wait,
+                work * len(centers),
+                ceil_div(block.size, self.shape.rows),
+                self.starts,
             ):
                 own = _of_starts(starts, batch=batch, status=status, notes=notes)
                 part = {"from": centers.start, "to": centers.stop, "first_block": blocks.start}

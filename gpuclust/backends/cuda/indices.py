@@ -10,6 +10,7 @@ from gpuclust.backends.cuda.distances import METRICS, metric_of
 from gpuclust.backends.cuda.passes import ROW_TERM_BYTES, LabelPass, Pass, block_part
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
 from gpuclust.backends.cuda.shapes import POINTS, SIZES, THREADS
+from gpuclust.backends.cuda.slices import sliced_launches
 from gpuclust.backends.cuda.source import Block, DeviceSource
 from gpuclust.backends.index_records import (
     FuzzyScatter,
@@ -35,6 +36,9 @@ SUMMARISE_TILES = Kernel("pair_summary.cu", "summarise_tiles", FLOATS, METRICS)
 
 _THREADS = 128
 _MOST_RANGES = 4096
+_LOAD_WORK = 30
+_CLOSING_COLUMNS = 64
+"""The end of a cluster takes at most about as long as this many columns of pairs."""
 
 
 def integer_codes(data: Source, labels: DeviceArray, most: int) -> tuple[range, DeviceArray] | None:
@@ -98,7 +102,7 @@ def membership_sums(data: DeviceSource, memberships: PerRow, tolerance: float) -
 
     def crispness(block: Block) -> tuple[DeviceArray, DeviceArray]:
         shares = block.rows if are_the_rows else block_part(memberships, block, dtype)
-        out, lanes = runtime.empty((block.size, 2), np.float64), _lanes(k)
+        out, lanes = runtime.empty((block.size, 2), dtype), _lanes(k)
         rows = {"memberships": shares, "first": block.start, "n": block.size, "k": k, "lanes": lanes}
         grid = ceil_div(block.size * lanes, _THREADS)
         CRISPNESS[dtype](grid, _THREADS, **rows, tolerance=tolerance, out=out, bad=bad)
@@ -112,7 +116,7 @@ def membership_sums(data: DeviceSource, memberships: PerRow, tolerance: float) -
 @steps.fuzzy_scatter.on("cuda")
 def fuzzy_scatter(data: DeviceSource, memberships: PerRow, centers: np.ndarray, m: float) -> FuzzyScatter:
     scatter = _FuzzyScatterPass(data, memberships, m)
-    scatter.run(runtime.upload(centers.T))
+    scatter.run(_split(centers.T, data.space.dtype))
     return FuzzyScatter(*scatter.totals().reshape(2, -1))
 
 
@@ -131,12 +135,35 @@ def pair_summary(
         launch, threads = SUMMARISE_TILES[dtype, metric_of(kind)], THREADS
         block_rows = SIZES.WIDE_TILE_BYTES // dtype.itemsize
     inputs = {"rows": data.gather(order), "ends": runtime.upload(ends, np.int64), "n": n, "d": d}
-    found = runtime.zeros(3 * n + len(ends) + 1, np.float64)
-    outputs = {"per_row": found[: 3 * n], "least": found[3 * n :].view(np.uint64) if extremes else None}
-    for top, grid in data.launches(n, block_rows, n * (2 * d + 4)):
-        launch(grid, threads, **inputs, top=top, root=kind == Distance.EUCLIDEAN, **outputs)
-    own, other, reach, least = np.split(runtime.download(found), [n, 2 * n, 3 * n])
-    least = (~least.view(np.uint64)).view(np.float64)
+    per_row, least = runtime.zeros((3, n), dtype), runtime.zeros(len(ends) + 1, np.uint64)
+    outputs = {
+        "per_row": per_row,
+        "carried": runtime.empty((3, n), dtype),
+        "least": least if extremes else None,
+    }
+    inputs |= {"k": len(ends), "root": kind == Distance.EUCLIDEAN}
+    # On this scale a column has the length 1, and the end of a cluster has its own.
+    marks, work = ends + _CLOSING_COLUMNS * np.arange(1, len(ends) + 1), block_rows * (2 * (width or d) + 8)
+
+    def column_at(mark: int) -> int:
+        cluster = min(int(np.searchsorted(marks, mark, side="right")), len(ends) - 1)
+        return min(mark - _CLOSING_COLUMNS * cluster, int(ends[cluster]))
+
+    for grid, part in sliced_launches(data, ceil_div(n, block_rows), int(marks[-1]), work, _CLOSING_COLUMNS):
+        part |= {end: column_at(part[end]) for end in ("from", "to")}
+        if part["from"] < part["to"]:
+            launch(
+                grid,
+                threads,
+                **inputs,
+                **outputs,
+                **part,
+                cluster=np.searchsorted(ends, part["from"], "right"),
+            )
+    own, other, reach = runtime.download(per_row).astype(np.float64)
+    least = (~runtime.download(least)).astype(f"u{dtype.itemsize}").view(dtype).astype(np.float64)
+    if extremes and kind == Distance.EUCLIDEAN:
+        reach, least = np.sqrt(reach), np.sqrt(least)
     if not extremes:
         return PairSummary(own, other, reach[:0], least[:0], math.inf)
     return PairSummary(own[: n * means], other[: n * means], reach, least[:-1], float(least[-1]))
@@ -153,13 +180,22 @@ class _FuzzyScatterPass(Pass):
         self.scratch_per_row = 2 * self.k * self.shares_dtype.itemsize
 
     def add(self, block: Block, batch: DeviceArray, status: None) -> None:
-        """`batch` is the (d, k) float64 centres."""
+        """`batch` is the (d, k) centres, split in two."""
         shares, range_rows = block_part(self.memberships, block, self.shares_dtype), self.ranges.rows
         partials = self.partials[0, block.start // range_rows :]
         rows = {"rows": block.rows, "memberships": shares, "n": block.size, "d": self.data.n_features}
         sums = {"centers": batch, "k": self.k, "m": self.m, "range_rows": range_rows, "partials": partials}
-        grid = ceil_div(ceil_div(block.size, range_rows) * self.k, _THREADS)
-        FUZZY_SCATTER[self.dtype, self.shares_dtype](grid, _THREADS, **rows, **sums)
+        n_blocks = ceil_div(ceil_div(block.size, range_rows) * self.k, _THREADS)
+        # A thread waits for each load, so its block takes far longer than its instructions do.
+        work = _THREADS * (_LOAD_WORK * self.data.n_features + 200)
+        for grid, part in sliced_launches(self.data, n_blocks, min(range_rows, block.size), work):
+            FUZZY_SCATTER[self.dtype, self.shares_dtype](grid, _THREADS, **rows, **sums, **part)
+
+
+def _split(centers: np.ndarray, dtype: np.dtype) -> DeviceArray:
+    """Upload float64 centres as pairs in the working dtype: each value rounded, and what that left out."""
+    rounded = centers.astype(dtype)
+    return runtime.upload(np.stack([rounded, (centers - rounded).astype(dtype)], axis=-1))
 
 
 def _lanes(columns: int) -> int:

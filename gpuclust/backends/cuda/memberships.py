@@ -1,12 +1,14 @@
 """FLAME's memberships on a GPU: the host code of ``flame_memberships.cu``."""
 
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.runtime import DeviceArray, Kernel, ceil_div
 from gpuclust.backends.cuda.shapes import SIZES, THREADS
+from gpuclust.backends.cuda.slices import sub_grids
 from gpuclust.backends.steps.memberships import (
     BLOCK_COLUMNS,
     LEAST_RESIDUAL,
@@ -24,6 +26,8 @@ _BATCH_BYTES = 1 << 31
 """What a batch of columns needs if they reach every row."""
 _SLOW_STEPS = 4096
 """If half of some row's walks last longer than this, sweeps are too slow."""
+_WORK_PER_CHECK = 5e11
+"""Half a second on a slow GPU. It is the same on all, as the number of sweeps decides the last bits."""
 _EDGE_WORK = 100
 """The instructions that take as long as gathering one value."""
 
@@ -60,8 +64,14 @@ class SweepSolver(MembershipSolver):
 
     def _sweeps_between_checks(self, done: int, cells: int) -> int:
         """Check ever more rarely, as each check makes the host wait."""
-        affordable = int(self._work_per_wait / (_EDGE_WORK * cells * self.system.neighbors.shape[1]))
+        affordable = int(_WORK_PER_CHECK / (_EDGE_WORK * cells * self.system.neighbors.shape[1]))
         return max(1, min(8 + done // 4, affordable))
+
+    def _launch(self, kernel: Kernel, n_patches: int, threads: int, /, **arguments: Any) -> None:
+        """Launch a kernel with a block a patch."""
+        work = _EDGE_WORK * SIZES.STRETCH * self._width * self.system.neighbors.shape[1]
+        for (part,) in sub_grids(self._work_per_wait, work, n_patches):
+            kernel(len(part), threads, first_block=part.start, **arguments)
 
     def _bound_lengths(self) -> float | None:
         n, steps = len(self.system.initial_column), 0
@@ -85,24 +95,26 @@ class SweepSolver(MembershipSolver):
                 piece.moved(runtime.upload) for piece in self._host_solver.corrections(columns, error, floor)
             ]
         n, width = len(self.system.initial_column), self._width
-        grid = ceil_div(n, SIZES.STRETCH), ceil_div(len(columns), width)
+        n_patches = ceil_div(n, SIZES.STRETCH) * ceil_div(len(columns), width)
         system = self._graph | {
             "initial": self.system.initial_column,
             "first_column": columns.start,
             "width": width,
         }
-        wanted, slot_of = (runtime.zeros(grid[0] * grid[1], np.int32) for _ in range(2))
+        wanted, slot_of = (runtime.zeros(n_patches, np.int32) for _ in range(2))
         values, patches, done = None, None, 0
         while True:
             unsettled, limit = runtime.zeros(1, np.int32), error / self._longest_walk
             state = {"slot_of": slot_of, "values": values, "wanted": wanted, "unsettled": unsettled}
-            FIND_UNSETTLED(grid, SIZES.STRETCH, **system, **state, limit=limit)
+            self._launch(FIND_UNSETTLED, n_patches, SIZES.STRETCH, **system, **state, limit=limit)
             del state
             if not runtime.download(unsettled)[0]:
                 break
             patches = runtime.cupy().flatnonzero(wanted)
             threads = min(THREADS, SIZES.STRETCH * width)
-            sweep = partial(UPDATE_MEMBERSHIPS, len(patches), threads, **system, patches=patches)
+            sweep = partial(
+                self._launch, UPDATE_MEMBERSHIPS, len(patches), threads, **system, patches=patches
+            )
             grown, new_slot_of = runtime.empty((len(patches), SIZES.STRETCH, width), float), slot_of.copy()
             sweep(slot_of=slot_of, before=values, new_slot_of=new_slot_of, after=grown)
             values, slot_of = grown, new_slot_of

@@ -9,6 +9,7 @@ from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.distances import METRICS
 from gpuclust.backends.cuda.runtime import FLOATS, Kernel, ceil_div
 from gpuclust.backends.cuda.shapes import SIZES, THREADS, lanes_for
+from gpuclust.backends.cuda.slices import sliced_launches
 from gpuclust.backends.cuda.source import DeviceSource
 from gpuclust.backends.steps import reachability as steps
 
@@ -24,9 +25,10 @@ def _sorted_rows(data: DeviceSource, order: np.ndarray, ends: np.ndarray) -> dic
 
 
 def _sweep(data: DeviceSource, launch: Callable[..., None], others: int, **arguments: Any) -> np.ndarray:
-    """Launch a kernel in which each row meets up to `others` rows, and return its `out`."""
-    for top, blocks in data.launches(arguments["n"], SIZES.REACH_ROWS, others * (2 * data.n_features + 30)):
-        launch(blocks, THREADS, top=top, **arguments)
+    """Launch a kernel in which each block meets up to `others` rows, and return its `out`."""
+    n_blocks, work = ceil_div(arguments["n"], SIZES.REACH_ROWS), SIZES.REACH_ROWS * (2 * data.n_features + 80)
+    for grid, part in sliced_launches(data, n_blocks, others, work, SIZES.REACH_ROWS):
+        launch(grid, THREADS, **arguments, **part)
     return runtime.download(arguments["out"])
 
 
@@ -37,7 +39,9 @@ def inner_closeness(
     bounds, out = np.append(0, ends), runtime.empty((2, len(order)), np.float64)
     inputs = _sorted_rows(data, order, ends) | {"bounds": runtime.upload(bounds, np.int64), "power": power}
     launch = INNER_CLOSENESS[data.space.dtype, METRICS[manhattan]]
-    return _sweep(data, launch, int(np.diff(bounds).max()), **inputs, out=out)
+    # A block meets the clusters at both its ends, and those between.
+    others = min(len(order), 2 * int(np.diff(bounds).max()) + SIZES.REACH_ROWS)
+    return _sweep(data, launch, others, **inputs, out=out)
 
 
 @steps.outer_reach.on("cuda")

@@ -1,0 +1,105 @@
+"""No launch outgrows its budget, and cutting the work changes no result.
+
+The budgets are scaled down, so that small data needs many launches. The emulator counts the multiply-adds.
+"""
+
+import numpy as np
+import pytest
+
+from gpuclust import FLAME, metrics, use_backend
+from gpuclust.backends.cuda import runtime, shapes, slices
+from gpuclust.backends.steps.fuzzy import fuzzy_sums
+from gpuclust.inputs.opening import open_data
+from tests.cuda.counting import count_calls
+from tests.emulator import emulation
+from tests.helpers import assert_close, blobs
+
+MULTIPROCESSORS = 2
+
+
+def assert_bounded(monkeypatch, kernels, call, block_work, rtol=0.0, each=2):
+    """Run `call` with the usual budgets and with small ones. A multiply-add counts `each` instructions."""
+    launches, launch_work = count_calls(monkeypatch, kernels), 10 * block_work * MULTIPROCESSORS
+    with emulation(), use_backend("cuda"):
+        expected = call()
+        for kernel in kernels:
+            uncut = [each * counts for name, counts in launches if name == kernel]
+            assert any(work.max() > block_work or work.sum() > launch_work for work in uncut), kernel
+        launches.clear()
+        monkeypatch.setattr(slices, "BLOCK_WORK", block_work)
+        monkeypatch.setattr(runtime, "multiprocessors", lambda: MULTIPROCESSORS)
+        monkeypatch.setattr(runtime, "work_per_wait", lambda dtype: launch_work)
+        found = call()
+    # A block that counts its work stops within one step of its budget.
+    assert max(each * counts.max() for _, counts in launches) <= 1.5 * block_work
+    assert max(each * counts.sum() for _, counts in launches) <= 1.5 * launch_work
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_close(ours, theirs, rtol)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "k", "kernels"),
+    [
+        (20_000, 4, 100, ("fuzzy_step_points",)),
+        (3000, 4, 1500, ("fuzzy_step_points", "note_shares_points")),
+        (700, 20, 1200, ("fuzzy_step_tiles", "note_shares_tiles")),
+    ],
+)
+def test_fuzzy_steps(monkeypatch, n, d, k, kernels):
+    monkeypatch.setattr(shapes, "MOST_RANGES", 1 + (n > 1000))
+    X = blobs(n + 2 * k, d, 5, dtype="float32")[0]
+
+    def call():
+        sums = open_data(X[:n], backend="cuda").run(fuzzy_sums, X[n:].reshape(2, k, d), 2)
+        return sums.weight, sums.objective, sums.total / sums.weight[..., None] + 100
+
+    assert_bounded(monkeypatch, kernels, call, 3e6, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("d", "count", "kernel"), [(7, 5, "chunks"), (7, 50, "chunks"), (12, 30, "tiles")])
+def test_neighbours_when_one_far_row_spoils_the_boxes(monkeypatch, d, count, kernel):
+    X = np.random.default_rng(0).integers(4, size=(2500, d)).astype("float32")
+    X[0] = 1e6
+    assert_bounded(monkeypatch, (f"search_{kernel}",), lambda: metrics.nearest_neighbors(X, count), 1e6)
+
+
+def test_few_queries_with_many_neighbours(monkeypatch):
+    X = blobs(30_000, 12, 3, dtype="float32")[0]
+    assert_bounded(monkeypatch, ("search_tiles",), lambda: metrics.nearest_neighbors(X, 70, X[:3] + 1), 1e6)
+
+
+def test_approximate_neighbours(monkeypatch):
+    X = blobs(1500, 20, 12, dtype="float32")[0]
+    search = lambda: metrics.nearest_neighbors(X, 5, search="approximate")  # noqa: E731
+    assert_bounded(monkeypatch, ("search_tiles",), search, 4e5)
+
+
+@pytest.mark.parametrize(("d", "kernel"), [(3, "summarise_points"), (20, "summarise_tiles")])
+def test_all_pairs(monkeypatch, d, kernel):
+    X, labels = blobs(1300, d, 3, spread=4, dtype="float32")
+    labels[:60] = 3 + np.arange(60) // 2
+
+    def call():
+        scores = (metrics.dunn_score, metrics.cs_score, metrics.cop_score)
+        return metrics.silhouette_samples(X, labels) + 2, *(score(X, labels) for score in scores)
+
+    assert_bounded(monkeypatch, (kernel,), call, 1e6, rtol=1e-6)
+
+
+def test_dbcv(monkeypatch):
+    X, labels = blobs(700, 30, 2, dtype="float32")
+    score = lambda: [metrics.dbcv_score(X, labels)]  # noqa: E731
+    assert_bounded(monkeypatch, ("inner_closeness", "outer_reach"), score, 6e5, rtol=1e-6)
+
+
+def test_fuzzy_scatter(monkeypatch):
+    monkeypatch.setattr(shapes, "MOST_RANGES", 2)
+    X, U = blobs(3000, 3, 4, dtype="float32")[0], np.random.default_rng(0).dirichlet(np.ones(100), 3000)
+    score = lambda: [metrics.xie_beni_score(X, U.astype("float32"), X[:100], m=1.5)]  # noqa: E731
+    assert_bounded(monkeypatch, ("fuzzy_scatter",), score, 4e6, rtol=1e-6, each=100)
+
+
+def test_membership_sweeps(monkeypatch):
+    X = blobs(2500, 2, 12, spread=2)[0]
+    fit = lambda: [FLAME(None, tol=0.2).fit(X).memberships_.toarray()]  # noqa: E731
+    assert_bounded(monkeypatch, ("update_memberships", "find_unsettled"), fit, 1.1e6, each=100)
