@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, metrics, plot
 from gpuclust.backends.dask import source
 from gpuclust.backends.steps.runs import HostRun
 from gpuclust.plot import _clustering
+from tests.emulator import emulation
 from tests.helpers import assert_close, blobs
 from tests.test_plot import assert_draws_rows_held_by, legend_texts, points
 
@@ -201,3 +203,24 @@ def test_the_client_gathers_a_bounded_number_of_bytes(monkeypatch, model):
     labels = model.set_params(random_state=0).fit_predict(da.from_array(rows, chunks=(1300, 50)))
     assert 0 < max(taken) <= len(rows) // 8
     assert len(set(zip(labels.compute(), y, strict=True))) == len(set(labels.compute())) == 3
+
+
+@pytest.mark.parametrize(
+    ("d", "k", "backend", "uploads"),
+    [
+        (2, 70, "auto", False),
+        (16, 5, "auto", False),
+        (40, 5, "auto", False),
+        (17, 64, "auto", True),
+        (2, 5, "cuda", True),
+    ],
+)
+def test_auto_uploads_numpy_chunks_only_where_that_pays(d, k, backend, uploads):
+    rows = blobs(10_000, d, 5, dtype="float32")[0]
+    with emulation() as machine, dask.config.set(scheduler="synchronous"):
+        model = KMeans(k, init=rows[:k], max_iter=2, backend=backend).fit(
+            da.from_array(rows, chunks=(5000, d))
+        )
+        assert model.labels_.compute().max() < k
+    assert (model.backend_ == "cuda") == uploads
+    assert (machine.counts["uploads_bytes"] > rows.nbytes) == uploads

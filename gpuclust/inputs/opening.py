@@ -182,7 +182,7 @@ def place_rows(
     if table.place == "dask":
         from gpuclust.backends.dask.executor import DaskExecutor
 
-        return DaskExecutor(requested_backend(backend)).open(table.values)
+        return DaskExecutor(requested_backend(backend), n_clusters).open(table.values)
     n_rows, n_features = table.values.shape
     work = float(n_rows) * n_clusters * (n_features + 8)  # comparing a distance costs as much as 8 features
     return _open_on(choose_backend(backend, n_rows, work, table.place == "device", fitted, to_fit), table)

@@ -22,11 +22,11 @@ class DaskExecutor(Executor):
 
     name = "dask"
 
-    def __init__(self, requested: str) -> None:
-        self.requested = requested
+    def __init__(self, requested: str, n_clusters: int) -> None:
+        self.requested, self.n_clusters = requested, n_clusters
 
     def open(self, values: Any, first_row: int = 0, may_copy: bool = True) -> DaskSource:
-        return DaskSource(self, values, self.requested)
+        return DaskSource(self, values, self.requested, self.n_clusters)
 
     def run(self, step: Step, data: DaskSource, *arguments: Any) -> Any:
         if isinstance(step, RowMap):

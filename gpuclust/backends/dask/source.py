@@ -20,11 +20,14 @@ GATHERED_BYTES = 1 << 28
 
 
 class DaskSource(Source):
-    """Rows in chunks. `requested` is the back end that the user asked the workers to use."""
+    """Rows in chunks. `requested` is the back end that the user asked the workers to use.
 
-    def __init__(self, executor: Executor, values: Any, requested: str) -> None:
+    `n_clusters` sizes the work of a pass.
+    """
+
+    def __init__(self, executor: Executor, values: Any, requested: str, n_clusters: int) -> None:
         super().__init__(executor, values)
-        self.requested = requested
+        self.requested, self.n_clusters = requested, n_clusters
         sizes = np.array(values.chunks[0])
         self._filled = np.flatnonzero(sizes)
         self._firsts = (sizes.cumsum() - sizes)[self._filled]
@@ -64,7 +67,7 @@ class DaskSource(Source):
     def subset(self, indices: np.ndarray, weights: np.ndarray | None = None) -> Source:
         if len(indices) <= self.most_gathered:
             return self._gather(indices, weights)
-        part = DaskSource(self.executor, row_chunks(self.values[indices]), self.requested)
+        part = DaskSource(self.executor, row_chunks(self.values[indices]), self.requested, self.n_clusters)
         own = weights is None and self.weights is not None
         return part.prepare(self.space, self.weights[indices] if own else weights)
 
@@ -90,7 +93,7 @@ class DaskSource(Source):
         space = getattr(self, "space", None)
         if space and space.gapped and step is not worker.take:
             step, arguments = on_gapped_rows, (*arguments, step)
-        return worker.Task(self.requested, self.n_rows, space, step, arguments)
+        return worker.Task(self.requested, self.n_rows, self.n_clusters, space, step, arguments)
 
     def call(self, task: worker.Task, number: int, *per_row: Any) -> Any:
         """Return the delayed reply of one chunk."""

@@ -10,8 +10,12 @@ from gpuclust.backends.arrays import place_of, to_host, uploaded_if
 from gpuclust.backends.source import Source
 from gpuclust.backends.space import Space
 from gpuclust.backends.step import Composite, Step
-from gpuclust.backends.switch import choose_backend, executor_of
+from gpuclust.backends.switch import choose_backend, executor_of, requested_backend
 from gpuclust.host.memory import Output
+
+_NARROW_FEATURES, _FEW_CLUSTERS = 16, 64
+"""A chunk on the host would be uploaded at every pass. While one value travels, eight cores can compare it
+with about 64 centres. They do better still on narrow rows, where boxes rule out most centres."""
 
 
 @dataclass
@@ -39,13 +43,18 @@ class Task:
 
     requested: str
     total_rows: int
+    n_clusters: int
     space: Space | None
     step: Step
     arguments: tuple[Any, ...]
 
     def __call__(self, chunk: Any, first_row: int, weights: np.ndarray | None, *per_row: Any) -> Reply:
         on_device = place_of(chunk) == "device"
-        backend = choose_backend(self.requested, self.total_rows, 0, on_device)
+        requested = requested_backend(self.requested)
+        repays_upload = chunk.shape[1] > _NARROW_FEATURES and self.n_clusters >= _FEW_CLUSTERS
+        if requested == "auto" and not (on_device or repays_upload):
+            requested = "cpu"
+        backend = choose_backend(requested, self.total_rows, 0, on_device)
         values = chunk if on_device and backend == "cuda" else to_host(chunk)
         if np.ma.is_masked(chunk):
             values = chunk.astype(np.promote_types(chunk.dtype, np.float32)).filled(np.nan)
