@@ -21,7 +21,7 @@ from gpuclust.backends.steps.centers import (
 from gpuclust.backends.steps.fuzzy import fuzzy_memberships, fuzzy_sums
 from gpuclust.backends.steps.runs import Stopping, start_lloyd
 from gpuclust.backends.steps.scan import scan
-from gpuclust.backends.steps.seeding import draw_rows, seed_plus_plus
+from gpuclust.backends.steps.seeding import draw_rows, draw_sample, seed_plus_plus
 from gpuclust.inputs.opening import open_data
 from tests.helpers import assert_close, blobs
 
@@ -238,3 +238,13 @@ def test_fuzzy_sums_of_wide_rows_keep_the_digits_of_each_cluster(backend, offset
     pull = (u / u.sum(axis=1, keepdims=True)) ** 2
     expected = pull.T @ X.astype(float) / pull.sum(axis=0)[:, None]
     assert_close(sums.total[0] / sums.weight[0, :, None], expected, 0, 1e-4)
+
+
+def test_keeping_the_labels_between_the_passes_of_a_sample_changes_no_draw():
+    X = blobs(30_000, 40, 5)[0]
+    data = open_data(X, backend="numba", sample_weight=np.arange(30_000) % 3)
+    arguments = X[:9].copy(), lambda costs: (500 / costs.cost.sum(), 50 / costs.weight[0]), 7
+    kept, plain = data.run(draw_sample, *arguments), draw_sample.definition(data, *arguments)
+    assert 800 < len(kept.index) < 1100
+    assert np.array_equal(kept.index, plain.index)
+    assert np.array_equal(kept.weight, plain.weight)

@@ -7,9 +7,9 @@ from gpuclust.algorithms.kmeans.clusters import Clusters
 from gpuclust.algorithms.kmeans.search import resized
 from gpuclust.algorithms.kmeans.seeding import plain_plus_plus
 from gpuclust.algorithms.random_streams import RandomStreams
+from gpuclust.backends.records import ClusterCosts
 from gpuclust.backends.source import Source
-from gpuclust.backends.steps.centers import cluster_costs
-from gpuclust.backends.steps.seeding import draw_rows
+from gpuclust.backends.steps.seeding import draw_sample
 
 
 def search_sample(
@@ -26,10 +26,14 @@ def search_sample(
         return data.gathered(always=True)
     rng = streams.rng("sample")
     rough = _rough_centers(data, min(k, max(FEW_CLUSTERS, int(k * effort))), size, rng)
-    costs = data.run(cluster_costs, rough[None])
-    weight, total = costs.weight[0], costs.cost.sum()
-    floor = np.divide(size / 2 / np.count_nonzero(weight), weight, out=np.zeros(len(rough)), where=weight > 0)
-    drawn = data.run(draw_rows, rough, size / 2 / total if total else 0.0, floor, int(rng.integers(2**63)))
+
+    def rates(costs: ClusterCosts) -> tuple[float, np.ndarray]:
+        weight, total = costs.weight[0], costs.cost.sum()
+        each = size / 2 / np.count_nonzero(weight)
+        floor = np.divide(each, weight, out=np.zeros(len(rough)), where=weight > 0)
+        return size / 2 / total if total else 0.0, floor
+
+    drawn = data.run(draw_sample, rough, rates, int(rng.integers(2**63)))
     return data.subset(drawn.index, drawn.weight / drawn.weight.max()).gathered(always=True)
 
 

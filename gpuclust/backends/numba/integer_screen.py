@@ -90,7 +90,7 @@ def _round_rows(
         store(halves, at + whole, simd.rounded(last * factor))
 
 
-@kernel
+@helper
 def _round_centers(
     centers: np.ndarray, middle: np.ndarray, rounded: np.ndarray, offsets: np.ndarray
 ) -> float:
@@ -148,17 +148,19 @@ def _screen(
     rows: np.ndarray,
     rounded_rows: tuple[np.ndarray, ...],
     centers: np.ndarray,
-    rounded_centers: tuple[np.ndarray, np.ndarray, float],
     errors: tuple[float, float],
+    rounded_centers: tuple[np.ndarray, ...],
     spare: tuple[np.ndarray, ...],
     labels: np.ndarray,
 ) -> int:
     """Write labels until close calls cost too much, and return the rows done.
 
-    `words` is room for `WIDTH` rows of pairs. `halves` is the same memory as int16, and a vector more.
+    `words` is room for `WIDTH` rows of pairs, and `halves` the same memory as int16, and a vector more.
+    Likewise `points` for the centres, and `point_halves`.
     """
-    (middle, pairs, lengths), (points, offsets, longest) = rounded_rows, rounded_centers
+    (middle, pairs, lengths), (point_halves, points, offsets) = rounded_rows, rounded_centers
     (k, depth), (halves, words, scores, lists), spent = points.shape, spare, 0
+    longest = _round_centers(centers, middle, point_halves, offsets)
     contenders, their_lanes, listed = lists[0], lists[1], lists[2]
     # Each rounded vector is off by at most half a unit a feature. The rest covers float32 arithmetic.
     rounding = 2.02 * np.sqrt(2 * depth) / _LENGTH + 4e-6
@@ -213,11 +215,10 @@ class RoundedRows:
 
     def screen(self, rows: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> int:
         """Write the labels of the first rows, and return how many. It is all, unless most calls are close."""
-        k, depth, centers = len(centers), (centers.shape[1] + 1) // 2, read_only(centers)
-        points, offsets = np.zeros((k, 2 * depth), np.int16), np.full(k + 3, np.inf, np.float32)
-        longest = _round_centers(centers, self.middle, points, offsets)
+        k, depth = len(centers), (centers.shape[1] + 1) // 2
+        halves, offsets = np.zeros((k, 2 * depth), np.int16), np.full(k + 3, np.inf, np.float32)
         room = scratch(WIDTH * (depth + 1), self.pairs.dtype)
         words, scores = room[: WIDTH * depth].reshape(WIDTH, depth), scratch(WIDTH * (k + 3), offsets.dtype)
+        ours, theirs = (self.middle, self.pairs, self.lengths), (halves, halves.view(np.int32), offsets)
         spare = room.view(np.int16), words, scores, np.empty((3, k), np.int64)
-        rounded = (self.middle, self.pairs, self.lengths), (points.view(np.int32), offsets, longest)
-        return _screen(rows, rounded[0], centers, rounded[1], tie_errors(rows), spare, labels)
+        return _screen(rows, ours, read_only(centers), tie_errors(rows), theirs, spare, labels)

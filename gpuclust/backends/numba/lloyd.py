@@ -43,8 +43,8 @@ class Clusters:
     def step(self, centers: np.ndarray) -> np.ndarray:
         """Assign the rows, and return each cluster's sums of w x and, last, of w."""
         self.steps, k = self.steps + 1, len(centers)
-        # A run is likely to last about as long again, and it ends on one more pass.
-        self.labeller.keep_rounded(self.data, k, min(self.steps + 1, self.max_iter - self.steps + 2))
+        # After this pass, a run is likely to last half as long again, and it ends on one more.
+        self.labeller.keep_rounded(self.data, k, 2 + min((self.steps - 1) // 2, self.max_iter - self.steps))
         labels_of = self.labelling(centers)
 
         def reassign(span: slice) -> np.ndarray:

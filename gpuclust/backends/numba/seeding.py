@@ -1,19 +1,24 @@
 """Greedy k-means++ on compiled loops. Costs are summed by segments, so that a draw reads few rows."""
 
+from collections.abc import Callable
 from functools import partial
+from operator import iadd
+from typing import Any
 
 import numpy as np
 
-from gpuclust.backends.dense import DenseSource, read_only
-from gpuclust.backends.numba.centers import LEAST_RANGE_WORK, row_work
+from gpuclust.backends.dense import Block, DenseSource, read_only
+from gpuclust.backends.numba.centers import LEAST_RANGE_WORK, center_ranges, nearest, row_work, tally
 from gpuclust.backends.numba.jit import kernel, scratch
 from gpuclust.backends.numba.labelling import Labeller
 from gpuclust.backends.numba.simd import fma, lane_count, lanes, load, minimum, splat, store, total, widen
 from gpuclust.backends.numba.tiles import distances_to_four, tiled
+from gpuclust.backends.records import ClusterCosts, DrawnRows
 from gpuclust.backends.steps import seeding as steps
-from gpuclust.host.threads import for_each, split_rows
+from gpuclust.host.threads import fold, for_each, split_rows
 
 SEGMENT = 256
+_KEPT_WORK = 24
 
 
 @kernel
@@ -128,3 +133,24 @@ def seed_plus_plus(data: DenseSource, draws: np.ndarray) -> np.ndarray:
             for_each(partial(try_part, read_only(data.take(trials))), parts)
             chosen[start, step] = accept(uniforms[(step + 1) % len(uniforms)])
     return chosen
+
+
+@steps.draw_sample.on("numba")
+def draw_sample(data: DenseSource, centers: np.ndarray, rates: Callable[..., Any], seed: int) -> DrawnRows:
+    """Keep each row's nearest centre between the two passes, if finding it costs more than storing it."""
+    data.cache_working_copy()
+    if row_work(data, len(centers)) < _KEPT_WORK or (
+        12 * data.n_rows > data.spare_bytes and not data.may_copy
+    ):
+        return steps.draw_sample.definition(data, centers, rates, seed)
+    spans, found = center_ranges(data, len(centers)), {}
+
+    def measure(span: slice) -> np.ndarray:
+        block = Block(data, span)
+        found[span.start] = nearest(block, centers)
+        return tally(block, len(centers), *found[span.start])
+
+    slope, floor = rates(ClusterCosts(*fold(measure, spans, iadd)[:, None]))
+    return fold(
+        lambda span: steps.drawn_rows(Block(data, span), *found.pop(span.start), slope, floor, seed), spans
+    )

@@ -1,14 +1,15 @@
 """The steps that draw rows by their cost."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from gpuclust.backends.dense import Block, DenseSource
-from gpuclust.backends.records import DrawnRows
+from gpuclust.backends.records import ClusterCosts, DrawnRows
 from gpuclust.backends.source import Source
-from gpuclust.backends.step import Step, reduction, starts_iteration
-from gpuclust.backends.steps.centers import by_centers, nearest
+from gpuclust.backends.step import Composite, Step, reduction, starts_iteration
+from gpuclust.backends.steps.centers import by_centers, cluster_costs, nearest
 from gpuclust.backends.steps.screened_rows import ScreenedRows
 
 
@@ -18,16 +19,31 @@ def draw_rows(block: Block, centers: np.ndarray, slope: float, floor: np.ndarray
 
     A row's uniform number is SplitMix64's for its row number, so the cut into blocks changes nothing.
     """
+    return drawn_rows(block, *nearest[block.backend](block, centers), slope, floor, seed)
+
+
+def drawn_rows(
+    block: Block, labels: np.ndarray, squares: np.ndarray, slope: float, floor: np.ndarray, seed: int
+) -> DrawnRows:
+    """Do `draw_rows`, given the rows' `nearest`."""
     bits = np.arange(block.first_row + 1, block.first_row + block.size + 1, dtype=np.uint64)
     bits = bits * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         bits ^= bits >> np.uint64(shift)
         bits *= np.uint64(factor)
-    labels, squares = nearest[block.backend](block, centers)
     weights = np.ones(block.size) if block.weights is None else block.weights
     chance = weights * (np.multiply(squares, slope, dtype=np.float64) + floor.take(labels))
     drawn = np.flatnonzero((bits >> np.uint64(11)) * 2.0**-53 < chance)
     return DrawnRows(drawn + block.first_row, weights[drawn] / np.minimum(chance[drawn], 1.0))
+
+
+@Composite
+def draw_sample(
+    data: Source, centers: np.ndarray, rates: Callable[[ClusterCosts], Any], seed: int
+) -> DrawnRows:
+    """Run `draw_rows` with the slope and floor that `rates` makes of the `cluster_costs`."""
+    slope, floor = rates(data.run(cluster_costs, centers[None]))
+    return data.run(draw_rows, centers, slope, floor, seed)
 
 
 @starts_iteration
