@@ -47,6 +47,16 @@ struct LongSum {
     }
 };
 
+// A finite float as a double, by integer instructions. On a gaming card, converting is as slow as adding doubles.
+__device__ __forceinline__ double widened(float value) {
+    const int bits = __float_as_int(value);
+    int high = bits >> 3 & ~(7 << 28);
+    if (value != 0) high += (1023 - 127) << 20;
+    return __hiloint2double(high, int(unsigned(bits) << 29));
+}
+
+__device__ __forceinline__ double widened(double value) { return value; }
+
 __device__ __forceinline__ i64 global_thread() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 
 struct Plus {

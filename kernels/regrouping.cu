@@ -33,6 +33,57 @@ find_farthest(const T* __restrict__ rows, const double* __restrict__ weights, co
     atomicMax(farthest + label, u64(__double_as_longlong(square)) >> 32 << 32 | ~unsigned(first_row + at.place));
 }
 
+// Each cluster's first cut faces its farthest row, and its levels are the centre and halfway to that row. Without
+// `farthest`, `rows` are those rows. A cluster without rows has a key of 0, and any row will do. A warp a cluster.
+template <typename T>
+__global__ void __launch_bounds__(TILE_THREADS)
+face_farthest(const T* __restrict__ rows, i64 n, const u64* __restrict__ farthest, i64 k, i64 d,
+              const T* __restrict__ centers, T* __restrict__ normals, double* __restrict__ levels) {
+    const i64 cluster = global_thread() / WARP;
+    if (cluster >= k) return;
+    rows += (farthest ? lesser<i64>(~unsigned(farthest[cluster]), n - 1) : cluster) * d;
+    T square = 0;
+    for (i64 f = threadIdx.x % WARP; f < d; f += WARP) {
+        const T normal = normals[cluster * d + f] = rows[f] - centers[cluster * d + f];
+        square = fma(normal, normal, square);
+    }
+    square = warp_reduce(square, Plus());
+    if (threadIdx.x % WARP == 0) levels[2 * cluster] = 0, levels[2 * cluster + 1] = square / 2;
+}
+
+// Turns the (n_ranges, k, 3, d + 1) sums by side into the (3, k, d + 1) fields of `Cuts`, and moves each cut midway
+// between the means of its halves, as `bisector` does. Only the first sums give `whole` and `far`. A warp a cluster.
+template <typename T>
+__global__ void __launch_bounds__(TILE_THREADS, 2)
+turn_cuts(const double* __restrict__ partials, i64 n_ranges, i64 k, i64 d, bool is_first, const T* __restrict__ centers,
+          T* __restrict__ normals, double* __restrict__ levels, double* cuts) {
+    const i64 cluster = global_thread() / WARP;
+    if (cluster >= k) return;
+    const auto sum_of = [&](int side, i64 f) {
+        double sum = 0;
+        for (i64 range = 0; range < n_ranges; ++range) sum += partials[((range * k + cluster) * 3 + side) * (d + 1) + f];
+        return sum;
+    };
+    double *whole = cuts + cluster * (d + 1), *far = whole + k * (d + 1), *half = far + k * (d + 1);
+    const double weights[] = {sum_of(0, d), sum_of(1, d), sum_of(2, d)}, half_weight = weights[2] + weights[1];
+    const double weight = is_first ? half_weight + weights[0] : whole[d];
+    const bool proper = half_weight > 0 && half_weight < weight;
+    double level = 0;
+    for (i64 f = threadIdx.x % WARP; f < d; f += WARP) {
+        const auto offsets = [&](int side) { return sum_of(side, f) - weights[side] * centers[cluster * d + f]; };
+        const double beyond = offsets(2), above = half[f] = beyond + offsets(1);
+        if (is_first) far[f] = beyond, whole[f] = above + offsets(0);
+        const double ours = proper ? above / half_weight : 0;
+        const double theirs = proper ? (whole[f] - above) / (weight - half_weight) : 0;
+        normals[cluster * d + f] = T(ours - theirs);
+        level += (ours * ours - theirs * theirs) / 2;
+    }
+    level = warp_reduce(level, Plus());
+    if (threadIdx.x % WARP) return;
+    half[d] = half_weight, levels[2 * cluster] = level, levels[2 * cluster + 1] = infinity<double>();
+    if (is_first) far[d] = weights[2], whole[d] = weight;
+}
+
 // A row's height is its offset from its centre times that cluster's normal. `sides` gets 3 × label, plus the
 // number of the cluster's two `levels` that the height exceeds.
 template <typename T>

@@ -1,20 +1,20 @@
-// Choosing rows: greedy k-means++ in two launches a step, with no word from the host, and samples by cost.
+// Choosing rows: greedy k-means++ with no word from the host, and samples by cost.
+#include "phases.cuh"
 #include "shapes.cuh"
 
 constexpr int SEED_ROWS = TileOf<float, NARROW_TILE>::ROWS;
 
-// A block a tile of rows and a start. For each trial, writes the rows' squared distances to the nearest chosen
+// A block takes one tile of rows. For each trial, it writes the rows' squared distances to the nearest chosen
 // row if that trial were taken, (starts, trials, n), and their weighted sums, (starts, trials, tiles).
 // Before the first choice, at step -1, every row counts as being at distance 1. `rows` begin at `first_row` of the n.
 template <typename T>
-__global__ void __launch_bounds__(TILE_THREADS)
-try_candidates(const T* __restrict__ rows, i64 first_row, const double* __restrict__ weights, i64 n, i64 d, i64 step,
-               i64 trials, const T* __restrict__ candidates, const i64* __restrict__ winners, T* squares,
-               double* sums) {
+__device__ __forceinline__ void try_candidates(i64 number, const T* rows, i64 first_row, const double* weights, i64 n,
+                                               i64 d, i64 step, i64 trials, const T* candidates, const i64* winners,
+                                               T* squares, double* sums) {
     typedef TileOf<T, NARROW_TILE> Shape;
     __shared__ typename Shape::Staging staging;
     __shared__ double of_warp[TILE_THREADS / WARP][Shape::COLUMNS];
-    const Range range(n - first_row, SEED_ROWS);
+    const Range range(n - first_row, SEED_ROWS, number);
     const i64 start = blockIdx.y, count = range.end - range.begin, tried = step > 0 ? trials : 1;
     const i64 offset = first_row + range.begin, tiles = (n + SEED_ROWS - 1) / SEED_ROWS;
     squares += start * trials * n + offset;
@@ -38,7 +38,7 @@ try_candidates(const T* __restrict__ rows, i64 first_row, const double* __restri
                 if (first + Shape::column(j) >= tried) break;
                 const T after = step >= 0 ? fmin(before[i], tile.at[i][j]) : T(1);
                 squares[(first + Shape::column(j)) * n + Shape::row(i)] = after;
-                sum[j] = fma(weight, double(after), sum[j]);
+                sum[j] = fma(weight, widened(after), sum[j]);
             }
         }
         Shape::reduce_columns(of_warp, sum, Plus());
@@ -74,16 +74,15 @@ __device__ __forceinline__ i64 locate(Cost cost_of, i64 count, double& target) {
     return last;
 }
 
-// A block a start, and a warp a trial. Takes the best trial of `step`, and draws those of the next step.
+// A block, with a warp a trial, takes the best trial of `step` and draws those of the next step.
 // Without resident `rows`, the host fetches the candidates at `positions`.
 template <typename T>
-__global__ void __launch_bounds__(512, 1)
-choose_candidate(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, i64 d, i64 step, i64 trials,
-                 T* candidates, i64* winners, const T* squares, const double* sums, const double* draws, i64 k,
-                 i64* positions, i64* chosen) {
+__device__ __forceinline__ void choose_candidate(const T* rows, const double* weights, i64 n, i64 d, i64 step, i64 trials,
+                                                 T* candidates, i64* winners, const T* squares, const double* sums,
+                                                 const double* draws, i64 k, i64* positions, i64* chosen) {
     double* totals = dynamic_shared<double>();
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
-    const i64 start = blockIdx.x, tiles = (n + SEED_ROWS - 1) / SEED_ROWS, tried = step > 0 ? trials : 1;
+    const i64 start = blockIdx.y, tiles = (n + SEED_ROWS - 1) / SEED_ROWS, tried = step > 0 ? trials : 1;
     sums += start * trials * tiles;
     positions += start * trials;
     for (i64 trial = warp; trial < tried; trial += warps) {
@@ -113,6 +112,21 @@ choose_candidate(const T* __restrict__ rows, const double* __restrict__ weights,
         if (lane == 0) positions[trial] = row;
         for (i64 f = lane; rows && f < d; f += WARP) candidates[(start * trials + trial) * d + f] = rows[row * d + f];
     }
+}
+
+// Phase 2 (step + 1) tries the candidates of a step, and the next phase chooses. The grid's y is the start.
+template <typename T>
+__global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
+seed_plus_plus(int* counters, int begin, int end, const T* rows, i64 first_row, const double* weights, i64 n, i64 d,
+               i64 trials, T* candidates, i64* winners, T* squares, double* sums, const double* draws, i64 k,
+               i64* positions, i64* chosen) {
+    const auto tasks = [&](int phase) { return phase % 2 ? 1 : int((n + SEED_ROWS - 1) / SEED_ROWS); };
+    run_phases(counters ? counters + 2 * blockIdx.y : counters, begin, end, tasks, [&](int phase, int task) {
+        const int step = phase / 2 - 1;
+        if (phase % 2) choose_candidate(rows, weights, n, d, step, trials, candidates, winners, squares, sums, draws, k, positions, chosen);
+        else try_candidates(task, rows, first_row, weights, n, d, step, trials, candidates, winners, squares, sums);
+        return true;
+    });
 }
 
 // The greatest of each TILE_THREADS rows' costs from assign_rows, or -1 if all their weights are 0.

@@ -19,7 +19,7 @@ struct PointRows {
     static constexpr int ROWS = P * TILE_THREADS;
     static constexpr int CHUNK = POINT_STAGING_BYTES / BYTES;
 
-    struct Staging {
+    struct alignas(16) Staging {
         Point<T, D> centers[CHUNK];
     };
 
@@ -28,26 +28,48 @@ struct PointRows {
     static __device__ __forceinline__ int row(int p) { return p * TILE_THREADS + threadIdx.x; }
 
     // Calls visit(p, centre, squared distance) with the centres in ascending order. Places past `count`
-    // repeat the last row. `staged` says that an earlier call has met the same centres.
-    template <typename Visit>
-    __device__ __forceinline__ void sweep(Staging& staging, bool staged, const T* __restrict__ rows, int count,
-                                          i64 d, const T* __restrict__ centers, int k, Visit visit) {
-#pragma unroll
-        for (int p = 0; p < P; ++p) at[p] = load_point<T, D>(rows, lesser(row(p), count - 1), d);
+    // repeat the last row. `staged` says that an earlier call has met the same centres. With REPEATS, the last
+    // centre may come again under the next few numbers, which saves the loop a test.
+    template <bool REPEATS = false, typename Visit>
+    __device__ __forceinline__ void sweep(Staging& staging, bool staged, const T* rows, int count, i64 d,
+                                          const T* centers, int k, Visit visit) {
+        constexpr int TURN = BYTES <= 16 ? 4 : 2;
+        load(rows, count, int(d));
+#pragma unroll 1
         for (int first = 0; first < k; first += CHUNK) {
             const int size = lesser(k - first, int(CHUNK));
             if (!staged || k > CHUNK) {
                 __syncthreads();
-                stage_points<T, D>(staging.centers, centers, first, size, d);
+#pragma unroll 1
+                for (int c = threadIdx.x; c < (size + TURN - 1 & -TURN); c += TILE_THREADS)
+                    staging.centers[c] = load_point<T, D>(centers, first + lesser(c, size - 1), d);
                 __syncthreads();
             }
-            if (row(0) >= count) continue;
-#pragma unroll 2
-            for (int c = 0; c < size; ++c) {
-                const Point<T, D> center = staging.centers[c];
+#pragma unroll 1
+            for (int c = 0; c < size; c += TURN)
 #pragma unroll
-                for (int p = 0; p < P; ++p) visit(p, first + c, distance<Squared>(at[p], center));
-            }
+                for (int i = 0; i < TURN; ++i) {
+                    if (!REPEATS && c + i >= size) break;
+                    const Point<T, D> center = staging.centers[c + i];
+#pragma unroll
+                    for (int p = 0; p < P; ++p) visit(p, first + c + i, distance<Squared>(at[p], center));
+                }
+        }
+    }
+
+private:
+    __device__ __forceinline__ void load(const T* rows, int count, int d) {
+        if (holds_points<T, D>(rows, d)) {
+#pragma unroll
+            for (int p = 0; p < P; ++p)
+                at[p] = reinterpret_cast<const Point<T, D>*>(rows)[unsigned(lesser(row(p), count - 1))];
+            return;
+        }
+#pragma unroll
+        for (int p = 0; p < P; ++p) {
+            const T* source = rows + unsigned(lesser(row(p), count - 1) * d);
+#pragma unroll
+            for (int f = 0; f < D; ++f) at[p].at[f] = f == 0 || f < d ? source[f] : T(0);
         }
     }
 };
@@ -56,15 +78,16 @@ struct PointRows {
 struct Range {
     i64 begin, end;
 
-    __device__ __forceinline__ Range(i64 n, i64 range_rows)
-        : begin(blockIdx.x * range_rows), end(lesser(n, begin + range_rows)) {}
+    __device__ __forceinline__ Range(i64 n, i64 range_rows, i64 number = blockIdx.x)
+        : begin(number * range_rows), end(lesser(n, begin + range_rows)) {}
 
     __device__ __forceinline__ int rows_from(i64 first, int most) const { return int(lesser<i64>(most, end - first)); }
 };
 
 // Partial sums are (starts, n_ranges, width). A launch covers the ranges from `first_range` on.
-__device__ __forceinline__ double* own_partial(double* partials, i64 first_range, i64 n_ranges, i64 width) {
-    return partials + (blockIdx.y * n_ranges + first_range + blockIdx.x) * width;
+__device__ __forceinline__ double* own_partial(double* partials, i64 first_range, i64 n_ranges, i64 width,
+                                               i64 number = blockIdx.x) {
+    return partials + (blockIdx.y * n_ranges + first_range + number) * width;
 }
 
 // The values of backends.steps.runs.Status.

@@ -19,7 +19,8 @@ constexpr int POINT_ROWS = 4;  // at most
 constexpr int POINT_HELD_BYTES = 128;
 constexpr int POINT_STAGING_BYTES = 8192;
 
-constexpr int SLAB = 4;           // lloyd.cu: features that a lane of sum_by_warps holds
+constexpr int SLAB = 4;           // label_sums.cu: features that a lane of sum_by_warps holds
+constexpr int WARP_CELLS = 660;   // and the sums that its warp holds
 constexpr int ROW_THREADS = 256;  // rows.cu
 constexpr int BOX_ROWS = 128;     // neighbors.cu: rows under one box, and the queries of a block
 constexpr int REACH_ROWS = 64;    // reachability.cu: rows of a block
@@ -33,3 +34,9 @@ constexpr int FUZZY_RUN = 512;  // rows that a thread adds up before float64 tak
 
 constexpr int PAIR_THREADS = 128;     // pair_summary.cu, for few features
 constexpr int PAIR_POINT_BYTES = 32;  // a thread keeps POINT_ROWS rows up to this size, and else half as many
+
+// The tensor-core screen.
+constexpr int SCREEN_ROWS = 128;  // queries of a block, candidates of its tile, and its threads
+constexpr int SCREEN_DEPTH = 32;  // features of a stage
+constexpr int SCREEN_SHARED_BYTES = 49152;
+constexpr int MOST_CANDIDATES = 512;  // in the list of a query whose neighbours are sought

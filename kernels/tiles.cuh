@@ -27,7 +27,7 @@ __device__ __forceinline__ bool holds_points(const T* rows, i64 d) {
 
 // Features `first` to `first + D` of a row, `first` being a multiple of D.
 template <typename T, int D>
-__device__ __forceinline__ Point<T, D> load_point(const T* __restrict__ rows, i64 row, i64 d, i64 first = 0) {
+__device__ __forceinline__ Point<T, D> load_point(const T* rows, i64 row, i64 d, i64 first = 0) {
     const T* source = rows + row * d + first;
     if (first < d && holds_points<T, D>(rows, d)) return *reinterpret_cast<const Point<T, D>*>(source);
     Point<T, D> point;
@@ -38,8 +38,7 @@ __device__ __forceinline__ Point<T, D> load_point(const T* __restrict__ rows, i6
 
 // The block copies `count` rows of d <= D features to shared memory. The caller sets barriers around it.
 template <typename T, int D>
-__device__ __forceinline__ void stage_points(Point<T, D>* staged, const T* __restrict__ rows, i64 first, int count,
-                                             i64 d) {
+__device__ __forceinline__ void stage_points(Point<T, D>* staged, const T* rows, i64 first, int count, i64 d) {
     for (int i = threadIdx.x; i < count; i += blockDim.x) staged[i] = load_point<T, D>(rows, first + i, d);
 }
 
@@ -50,6 +49,35 @@ __device__ __forceinline__ T distance(const Point<T, D>& a, const Point<T, D>& b
     for (int f = 0; f < D; ++f) sum = Metric::add(sum, a.at[f], b.at[f]);
     return sum;
 }
+
+// The same sum for any d, by one thread.
+template <typename T>
+__device__ __forceinline__ T squared_distance(const T* a, const T* b, i64 d) {
+    T sum = 0;
+    if (holds_points<T, 4>(a, d) && holds_points<T, 4>(b, d)) {
+#pragma unroll 4
+        for (int group = 0; group < int(d) / 4; ++group) {
+            const Point<T, 4> ours = reinterpret_cast<const Point<T, 4>*>(a)[group];
+            const Point<T, 4> theirs = reinterpret_cast<const Point<T, 4>*>(b)[group];
+#pragma unroll
+            for (int f = 0; f < 4; ++f) sum = Squared::add(sum, ours.at[f], theirs.at[f]);
+        }
+    } else {
+#pragma unroll 8
+        for (int f = 0; f < int(d); ++f) sum = Squared::add(sum, a[f], b[f]);
+    }
+    return sum;
+}
+
+// Where the rows of a tile begin. Offsets of consecutive rows fit an int, as d is at most 2^20. That saves registers.
+struct Consecutive {
+    __device__ __forceinline__ int operator()(int place, int d) const { return place * d; }
+};
+
+struct Picked {
+    const int* numbers;
+    __device__ __forceinline__ i64 operator()(int place, int d) const { return i64(numbers[place]) * d; }
+};
 
 constexpr int TILE_LANES = 16;  // the threads that share some left rows: half a warp
 
@@ -77,25 +105,25 @@ struct Tile {
 
     // `left` and `right` point at the tile's first rows, and n_left, n_right >= 1 rows exist from there on.
     // Places past the end repeat the last row. The whole block calls it; it sets its own barriers.
-    template <typename Metric>
-    __device__ __forceinline__ void compute(Staging& staging, const T* __restrict__ left, i64 n_left,
-                                            const T* __restrict__ right, i64 n_right, i64 d) {
+    template <typename Metric, typename Picks = Consecutive>
+    __device__ __forceinline__ void compute(Staging& staging, const T* left, i64 n_left, const T* right, i64 n_right,
+                                            i64 d, Picks picks = {}) {
 #pragma unroll
         for (int i = 0; i < R; ++i)
 #pragma unroll
             for (int j = 0; j < C; ++j) at[i][j] = 0;
 
         Four next_left[ROWS / LOADED], next_right[1];
-        fetch(next_left, left, n_left, d, 0);
-        fetch(next_right, right, n_right, d, 0);
+        fetch(next_left, left, n_left, d, 0, picks);
+        fetch(next_right, right, n_right, d, 0, Consecutive());
         for (int first = 0; first < int(d); first += TILE_DEPTH) {
             __syncthreads();
             store(staging.left, next_left);
             store(staging.right, next_right);
             __syncthreads();
             if (first + TILE_DEPTH < int(d)) {  // these loads are in flight during the arithmetic
-                fetch(next_left, left, n_left, d, first + TILE_DEPTH);
-                fetch(next_right, right, n_right, d, first + TILE_DEPTH);
+                fetch(next_left, left, n_left, d, first + TILE_DEPTH, picks);
+                fetch(next_right, right, n_right, d, first + TILE_DEPTH, Consecutive());
             }
             const int depth = lesser(int(TILE_DEPTH), int(d) - first);
 #pragma unroll 1
@@ -133,15 +161,13 @@ private:
     static constexpr int LOADERS = TILE_DEPTH / 4;  // threads that read one row
     static constexpr int LOADED = TILE_THREADS / LOADERS;
 
-    template <int N>
-    static __device__ __forceinline__ void fetch(Four (&next)[N], const T* __restrict__ rows, i64 n, i64 d,
-                                                 int first) {
-        // Offsets within a tile fit an int, as d is at most 2^20. That saves registers.
+    template <int N, typename Picks>
+    static __device__ __forceinline__ void fetch(Four (&next)[N], const T* rows, i64 n, i64 d, int first, Picks picks) {
         const int last = int(lesser<i64>(n, N * LOADED)) - 1, feature = first + threadIdx.x % LOADERS * 4;
         const bool whole = feature < int(d) && holds_points<T, 4>(rows, d);
 #pragma unroll
         for (int part = 0; part < N; ++part) {
-            const T* source = rows + (lesser<int>(part * LOADED + threadIdx.x / LOADERS, last) * int(d) + feature);
+            const T* source = rows + (picks(lesser<int>(part * LOADED + threadIdx.x / LOADERS, last), int(d)) + feature);
             if (whole) {
                 next[part] = *reinterpret_cast<const Four*>(source);
             } else {

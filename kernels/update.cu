@@ -1,24 +1,5 @@
-// Adding up the ranges' partial sums, and the update-and-stop rule of backends/steps/runs.py.
-#include "shapes.cuh"
-
-// The block sums WARP columns of (n_ranges, width) partial sums: a warp a slice of the ranges, then the slices.
-__device__ __forceinline__ void add_ranges(const double* partials, i64 n_ranges, i64 width, i64 first, double* sums) {
-    __shared__ double of_slice[WARP][WARP];
-    const int lane = threadIdx.x % WARP, slice = threadIdx.x / WARP, slices = blockDim.x / WARP;
-    const i64 column = first + lane;
-    double sum = 0;
-    if (column < width) {
-#pragma unroll 8
-        for (i64 range = slice; range < n_ranges; range += slices) sum += partials[range * width + column];
-    }
-    of_slice[slice][lane] = sum;
-    __syncthreads();
-    if (slice == 0 && column < width) {
-        for (int other = 1; other < slices; ++other) sum += of_slice[other][lane];
-        sums[column] = sum;
-    }
-    __syncthreads();
-}
+// The end of a step whose sums are a launch of their own. The grid's y is the start.
+#include "update.cuh"
 
 __global__ void __launch_bounds__(TILE_THREADS)
 combine_ranges(const double* partials, i64 n_ranges, i64 width, const i64* status, double* sums) {
@@ -27,52 +8,31 @@ combine_ranges(const double* partials, i64 n_ranges, i64 width, const i64* statu
                sums + blockIdx.y * width);
 }
 
-// A block a start, and `lanes` threads a cluster. If there are `partials`, they are few and are added here.
-// A fuzzy step, told by its `objective`, has summed differences from the centres, and J after them.
+// A block moves `share` clusters. Several blocks leave their `movements` to conclude_step. One block concludes the
+// step itself and, if it is given `partials`, first adds those few. A fuzzy step's last sum is its `objective`.
 template <typename T>
-__global__ void __launch_bounds__(1024)
-update_centers(const double* partials, i64 n_ranges, double* all_sums, i64 k, i64 d, i64 lanes, bool unit_length,
-               i64 max_iter, double threshold, i64* status, i64* n_iter, T* batch, T* path, double* objective) {
+__global__ void __launch_bounds__(TILE_THREADS, 2)
+update_centers(const double* partials, i64 n_ranges, double* all_sums, i64 k, i64 d, i64 share, int lanes,
+               bool unit_length, i64 max_iter, double threshold, i64* status, i64* n_iter, T* batch, T* path,
+               double* objective, double* movements) {
     if (is_frozen(status)) return;
-    const i64 start = blockIdx.y, width = k * (d + 1) + (objective != nullptr);
+    const i64 start = blockIdx.y, width = k * (d + 1) + (objective != nullptr), begin = blockIdx.x * share;
     double* sums = all_sums + start * width;
     if (partials)
         for (i64 first = 0; first < width; first += WARP)
             add_ranges(partials + start * n_ranges * width, n_ranges, width, first, sums);
+    const double movement = move_centers(sums, k, d, begin, lesser(k, begin + share), lanes, unit_length,
+                                         objective != nullptr, batch + start * k * d,
+                                         path ? path + start * k * d : path);
+    if (objective && global_thread() == 0) objective[start] = sums[width - 1];
+    if (!movements) conclude(movement, max_iter, threshold, status, n_iter);
+    else if (threadIdx.x == 0) movements[start * gridDim.x + blockIdx.x] = movement;
+}
 
-    bool empty = false;
-    if (!objective)
-        for (i64 cluster = threadIdx.x; cluster < k; cluster += blockDim.x) empty |= sums[cluster * (d + 1) + d] <= 0;
-    if (__syncthreads_or(empty)) {
-        if (threadIdx.x == 0) status[start] = STALLED;
-        return;
-    }
-
-    const int lane = threadIdx.x % int(lanes);
+__global__ void __launch_bounds__(TILE_THREADS)
+conclude_step(const double* movements, int count, i64 max_iter, double threshold, i64* status, i64* n_iter) {
+    if (is_frozen(status)) return;
     double movement = 0;
-    for (i64 first = 0; first < k; first += blockDim.x / int(lanes)) {
-        const i64 cluster = first + threadIdx.x / int(lanes), features = cluster < k ? d : 0;
-        const double* own = sums + lesser(cluster, k - 1) * (d + 1);
-        const i64 offset = (start * k + cluster) * d;
-        const double weight = own[d];
-        auto total = [&](i64 f) { return objective ? fma(weight, double(batch[offset + f]), own[f]) : own[f]; };
-        double divisor = weight;
-        if (unit_length) {
-            double squares = 0;
-            for (i64 f = lane; f < features; f += lanes) squares = fma(total(f), total(f), squares);
-            divisor = sqrt(warp_reduce(squares, Plus(), int(lanes)));
-        }
-        for (i64 f = lane; f < features; f += lanes) {
-            const T before = batch[offset + f], after = divisor > 0 ? T(total(f) / divisor) : before;
-            const double change = double(after) - double(before);
-            movement = fma(change, change, movement);
-            batch[offset + f] = after;
-            if (path) path[offset + f] = after;
-        }
-    }
-    movement = block_reduce(movement, Plus());
-    if (threadIdx.x) return;
-    if (objective) objective[start] = sums[width - 1];
-    const i64 steps = ++n_iter[start];
-    status[start] = movement <= threshold ? CONVERGED : steps >= max_iter ? OUT_OF_STEPS : RUNNING;
+    for (int i = threadIdx.x; i < count; i += TILE_THREADS) movement += movements[i64(blockIdx.y) * count + i];
+    conclude(block_reduce(movement, Plus()), max_iter, threshold, status, n_iter);
 }

@@ -2,11 +2,19 @@
 
 import pytest
 
+from gpuclust.backends.cuda import runtime
 from tests.cuda.nvrtc import ARCHITECTURES, compile_file, declared_expressions, kernel_folder
 
+# Cards before sm_80 use the direct kernels only.
+BUILDS = [
+    (file, architecture)
+    for file in declared_expressions()
+    for architecture in ARCHITECTURES
+    if architecture != "sm_75" or "mma.sync" not in runtime.source_of(file)
+]
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("file", declared_expressions())
+
+@pytest.mark.parametrize(("file", "architecture"), BUILDS)
 def test_kernels_compile_without_spills(file, architecture):
     reports = compile_file(file, architecture)
     assert set(reports) == set(declared_expressions()[file])

@@ -141,7 +141,13 @@ def twins(ours, real):
         borrowed = inspect.ismodule(thing) or name in ("machine", "math", "SimpleNamespace")
         if name.startswith("_") or name.isupper() or borrowed or name == "LaunchError":
             continue
-        if ours is stand_in and name in ("Device", "Stream", "CUDARuntimeError", "OutOfMemoryError"):
+        if ours is stand_in and name in (
+            "Device",
+            "Stream",
+            "CUDARuntimeError",
+            "OutOfMemoryError",
+            "PinnedMemory",
+        ):
             continue  # reached through `cuda`
         yield name, thing, getattr(real, name)
         if isinstance(thing, SimpleNamespace | type):

@@ -42,6 +42,7 @@ def fit(rows=X, model=KMeans, **options):
         ({"cupy_major": 13}, True, r"cannot use the driver.*12\.9.*gpuclust\[cuda12\]"),
         ({"capability": "61"}, True, r"capability 6\.1.*needs 7\.5.*gpuclust\[cuda12\]"),
         ({"has_nvrtc": False}, True, r"NVRTC.*gpuclust\[cuda12\]"),
+        ({"has_headers": False}, True, r"cannot compile.*headers.*gpuclust\[cuda12\]"),
     ],
 )
 def test_an_unusable_gpu(fault, present, message, monkeypatch, recwarn):

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from gpuclust import FuzzyCMeans, KMeans, metrics
+from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.backends.cuda import runtime
+from gpuclust.backends.steps.runs import Stopping
 from gpuclust.backends.steps.seeding import seed_plus_plus
 from gpuclust.inputs.opening import open_data
 from tests.emulator import emulation, to_device
@@ -18,12 +20,15 @@ def traffic(call):
     return machine
 
 
-def test_a_lloyd_step_is_two_launches_and_no_transfer():
+@pytest.mark.parametrize(("k", "launches", "waits"), [(40, 0, 0), (1200, 4 * 16, 2)])
+def test_lloyd_steps_need_no_transfer_and_with_few_sums_no_launch(k, launches, waits):
     def fit(steps):
-        assert KMeans(40, init=X[:40], max_iter=steps, tol=0, backend="cuda").fit(X).n_iter_ == steps
+        options = {"max_iter": steps, "threshold": -1.0}
+        data = open_data(X[:3000], backend="cuda")
+        assert lloyd(data, X[None, :k], Stopping(**options)).n_iter == steps
 
     more = traffic(lambda: fit(24)).counts - traffic(lambda: fit(8)).counts
-    assert (more["launches"], more["waits"], more["uploads"]) == (2 * 16, 2, 0)
+    assert (more["launches"], more["waits"], more["uploads"]) == (launches, waits, 0)
 
 
 def test_a_fuzzy_step_is_two_launches_and_no_transfer():
@@ -44,12 +49,12 @@ def test_restarts_share_their_launches():
     assert (many["launches"], many["waits"]) == (few["launches"], few["waits"])
 
 
-def test_plus_plus_waits_once():
+def test_plus_plus_is_one_launch():
     with emulation() as machine:
         data = open_data(X[:900], backend="cuda")
         machine.counts.clear()
         data.run(seed_plus_plus, np.random.default_rng(0).random((3, 50, 4)))
-    assert (machine.counts["launches"], machine.counts["waits"], machine.counts["uploads"]) == (102, 1, 1)
+    assert (machine.counts["launches"], machine.counts["waits"], machine.counts["uploads"]) == (1, 1, 1)
 
 
 def test_host_rows_are_uploaded_once():

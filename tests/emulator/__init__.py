@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from gpuclust.backends.cuda import device, runtime
+from gpuclust.backends.cuda import device, runtime, screen_probe
 from tests.emulator import stand_in
 from tests.emulator.machine import MACHINES, Machine, machine
 
@@ -38,13 +38,18 @@ def _cupy():
     return stand_in
 
 
+def _forget_the_card():
+    for remembered in (runtime._compiled, runtime._attribute, screen_probe._admitted):
+        remembered.cache_clear()
+
+
 @contextmanager
 def emulation(**settings):
     """Install the stand-in, GPU or not, and yield its `Machine`, which takes the settings."""
     if sys.platform != "linux" or not shutil.which("g++"):
         missing_tool("The CUDA emulator needs Linux and g++.")
     MACHINES.append(Machine(**settings))
-    runtime._compiled.cache_clear()
+    _forget_the_card()
     try:
         with (
             mock.patch.object(runtime, "cupy", _cupy),
@@ -53,6 +58,7 @@ def emulation(**settings):
             yield machine()
     finally:
         MACHINES.pop()
+        _forget_the_card()
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from tests.emulator.machine import Device, OutOfMemoryError, machine
+from tests.emulator.machine import Device, OutOfMemoryError, PinnedMemory, machine
 
 GUARD = 512
 POISON = 0xFF
@@ -142,10 +142,19 @@ class ndarray(NDArrayOperatorsMixin):
         out[...] = self._view
         return out
 
-    def set(self, arr):
+    def set(self, arr, stream=None):
         _check_transfer(arr, self)
         machine().count_transfer("uploads", self.nbytes)
-        self._here()[...] = arr
+        if stream is None:
+            self._here()[...] = arr
+            return
+        owner = arr
+        while isinstance(owner, np.ndarray | memoryview):
+            owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+        if not isinstance(owner, PinnedMemory):
+            raise ValueError("A copy from pageable memory overlaps nothing.")
+        machine().events.append("copy")
+        stream._copy_later(self._here(), arr)
 
 
 def _check_transfer(host, device):

@@ -5,6 +5,8 @@ import threading
 from collections import Counter
 from dataclasses import dataclass, field
 
+import numpy as np
+
 
 class OutOfMemoryError(MemoryError):
     pass
@@ -25,7 +27,14 @@ class Machine:
     init_status: int = 0
     cupy_major: int | None = 12
     capability: str = "90"
+    multiprocessors: int = 132
+    float64_slowdown: int = 2
+    tensor_core_error: float = 31
+    """Units of 2⁻²³ of its largest term by which each sum of 16 products errs. The screen allows for 31."""
     has_nvrtc: bool = True
+    has_headers: bool = True
+    foreign_pool: bool = False
+    """Whether another allocator has taken all the memory for its own pool."""
     compiles: bool = True
     seed: int = 0
     """Decides the order of blocks and threads."""
@@ -37,6 +46,8 @@ class Machine:
     """launches, routines, waits, uploads, downloads, uploads_bytes, downloads_bytes."""
     launched: list = field(default_factory=list)
     """(kernel, device, stream) of each launch."""
+    events: list = field(default_factory=list)
+    """Each "launch", "wait", "copy" on another stream, and "arrival" of such copies, in order."""
     thread: threading.local = field(default_factory=threading.local)
 
     @property
@@ -88,7 +99,12 @@ class Device:
 
 class Stream:
     def __init__(self, non_blocking=False):
-        pass
+        self._copies = []
+
+    def _copy_later(self, target, source):
+        """Spoil the target now, and read the source only at the next wait, as late as a GPU might."""
+        target.view(np.uint8)[...] = 0xFF
+        self._copies.append((target, source))
 
     def __enter__(self):
         self._before, machine().thread.stream = machine().stream, self
@@ -99,6 +115,13 @@ class Stream:
 
     def synchronize(self):
         machine().counts["waits"] += 1
+        machine().events.append("wait" if self is machine().stream else "arrival")
+        while self._copies:
+            np.copyto(*self._copies.pop(0))
+
+
+class PinnedMemory(bytearray):
+    pass
 
 
 NULL_STREAM = Stream()

@@ -10,12 +10,12 @@ typedef unsigned long long Bits;
 struct uint3 { unsigned x, y, z; };
 uint3 threadIdx, blockIdx, blockDim, gridDim;
 
-constexpr int MOST_THREADS = 1024, STACK_BYTES = 1 << 17, MOST_SHARED = 48 << 10, GUARD = 1024, POISON = 0xff;
+constexpr int MOST_THREADS = 1024, STACK_BYTES = 1 << 17, MOST_SHARED = 99 << 10, GUARD = 1024, POISON = 0xff;
 constexpr int STACK_SPACING = STACK_BYTES + 320;  // keeps the tops of the stacks out of each other's cache sets
 alignas(16) thread_local unsigned char dynamic_shared_bytes[MOST_SHARED + GUARD];
 
 namespace emulator {
-enum Exchange { SHUFFLE, BALLOT, MATCH, WARP_BARRIER };
+enum Exchange { SHUFFLE, BALLOT, MATCH, WARP_BARRIER, MATRIX_LOAD, MATRIX_PRODUCT };
 }
 
 namespace {
@@ -44,6 +44,11 @@ struct Segment { char* inside; char* start; size_t size; } static_shared;
 Bits blocks_run, blocks_before_launch;
 int barriers_passed, warp_barriers_passed[MOST_THREADS / 32];
 const char* const* allocations;
+
+// What tensor_cores.h reads and defines.
+int dynamic_size;
+void finish_copies();
+void forget_copies(int thread);
 
 unsigned random_below(unsigned bound) {
     random_state = random_state * 6364136223846793005ull + 1442695040888963407ull;
@@ -118,7 +123,9 @@ void release_lanes(int warp, unsigned mask) {
 void fiber_main() {
     if (!__builtin_setjmp(fibers[current].resume)) jump(host);
     for (;;) {
+        forget_copies(current);
         kernel(kernel_arguments);
+        finish_copies();
         const int warp = current / 32;
         alive[warp] &= ~(1u << current % 32);
         --n_alive;
@@ -209,16 +216,19 @@ extern "C" void __ubsan_handle_type_mismatch_v1(Location* at, void*) { fail("mis
 extern "C" void __ubsan_handle_out_of_bounds(Location* at, void*) { fail("index out of bounds on line", at->line); }
 
 // Returns what went wrong, or an empty string. `anchor` lies in the kernel's static shared memory.
+// `asked_bytes` is the kernel's max_dynamic_shared_size_bytes, or -1.
 // `bounds` holds the start and end of each argument's allocation, and then a null.
 extern "C" const char* launch(void (*entry)(void**), char* anchor, void** arguments, const unsigned* sizes,
-                              const char* const* bounds, int dynamic_bytes, Bits seed, bool flush) {
-    allocations = bounds, blocks_before_launch = blocks_run;
+                              const char* const* bounds, int dynamic_bytes, int asked_bytes, Bits seed,
+                              bool flush) {
+    allocations = bounds, dynamic_size = dynamic_bytes, blocks_before_launch = blocks_run;
     kernel = entry, kernel_arguments = arguments, random_state = seed, fault[0] = 0;
     gridDim = {sizes[0], sizes[1], sizes[2]};
     blockDim = {sizes[3], sizes[4], sizes[5]};
     Segment& shared = static_shared = {anchor, nullptr, 0};
     dl_iterate_phdr(find_segment, &shared);
-    if (shared.size + dynamic_bytes > MOST_SHARED + 16) return "more than 48 KB of shared memory";
+    const int most_shared = dynamic_bytes <= asked_bytes ? MOST_SHARED : 48 << 10;
+    if (shared.size + dynamic_bytes > most_shared + 16) return "more than 48 KB of shared memory, or 99 KB if asked for";
 
     const unsigned n_threads = blockDim.x * blockDim.y * blockDim.z;
     for (unsigned t = 0; t < n_threads; ++t) {

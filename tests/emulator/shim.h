@@ -17,11 +17,19 @@ constexpr int warpSize = 32;
 
 namespace emulator {
 typedef unsigned long long Bits;
-enum Exchange { SHUFFLE, BALLOT, MATCH, WARP_BARRIER };
+enum Exchange { SHUFFLE, BALLOT, MATCH, WARP_BARRIER, MATRIX_LOAD, MATRIX_PRODUCT };
 // Returns how many threads passed a true `vote`.
 int block_barrier(int line, bool vote);
 Bits warp_exchange(Exchange kind, unsigned mask, Bits value, int source);
 int lane();
+// In tensor_cores.h.
+Bits shared_offset(const void* place);
+void copy_async(unsigned target, const void* source);
+void commit_copies();
+void wait_for_copies(int pending);
+void load_matrices(unsigned&, unsigned&, unsigned&, unsigned&, unsigned row);
+void multiply_add(float&, float&, float&, float&, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, float,
+                  float, float, float);
 
 template <typename To, typename From>
 inline To same_bits(From from) {
@@ -55,6 +63,9 @@ inline const char* signature(void (*)(A...)) { return __PRETTY_FUNCTION__; }
 #define __syncthreads_and(vote) int(emulator::block_barrier(__LINE__, !(vote)) == 0)
 inline void __threadfence() {}
 inline void __threadfence_block() {}
+// Blocks run one after another, so one that waits for another would wait for ever.
+inline void __nanosleep(unsigned) { __builtin_trap(); }
+inline emulator::Bits __cvta_generic_to_shared(const void* place) { return emulator::shared_offset(place); }
 
 inline unsigned __ballot_sync(unsigned mask, int vote) {
     return unsigned(emulator::warp_exchange(emulator::BALLOT, mask, vote != 0, 0));
@@ -155,6 +166,7 @@ inline float __uint_as_float(unsigned x) { return emulator::same_bits<float>(x);
 inline int __float_as_int(float x) { return emulator::same_bits<int>(x); }
 inline unsigned __float_as_uint(float x) { return emulator::same_bits<unsigned>(x); }
 inline double __longlong_as_double(long long x) { return emulator::same_bits<double>(x); }
+inline double __hiloint2double(int high, int low) { return __longlong_as_double(emulator::Bits(high) << 32 | unsigned(low)); }
 inline long long __double_as_longlong(double x) { return emulator::same_bits<long long>(x); }
 template <typename T>
 inline T __ldg(const T* place) { return *place; }

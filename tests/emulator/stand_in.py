@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.emulator import compiler
 from tests.emulator.arrays import empty, ndarray, zeros
-from tests.emulator.machine import CUDARuntimeError, Device, OutOfMemoryError, Stream, machine
+from tests.emulator.machine import CUDARuntimeError, Device, OutOfMemoryError, PinnedMemory, Stream, machine
 from tests.emulator.routines import ROUTINES
 
 __all__ = ["RawModule", "cuda", "empty", "from_dlpack", "get_default_memory_pool", "ndarray", "zeros"]
@@ -36,6 +36,8 @@ class LaunchError(RuntimeError):
 
 
 class RawKernel:
+    max_dynamic_shared_size_bytes = None
+
     def __init__(self, code, name):
         self.name = name
         self._library, self._parameters = compiler.load_kernel(code, name, machine().sanitize)
@@ -54,7 +56,9 @@ class RawKernel:
         bounds = [end for value in args if isinstance(value, ndarray) for end in value._allocation.bounds]
         state = machine()
         state.counts["launches"] += 1
+        state.events.append("launch")
         state.launched.append((self.name, state.device, state.stream))
+        ctypes.c_double.in_dll(compiler.scheduler(), "tensor_core_error").value = state.tensor_core_error
         fault = compiler.scheduler().launch(
             self._library.entry,
             self._library.anchor(),
@@ -62,6 +66,7 @@ class RawKernel:
             (ctypes.c_uint * 6)(*sizes),
             (ctypes.c_void_p * (len(bounds) + 1))(*bounds),
             shared_mem,
+            self.max_dynamic_shared_size_bytes or -1,
             state.seed * 1_000_003 + state.counts["launches"],
             "<float" in self.name,
         )
@@ -95,11 +100,17 @@ class RawModule:
     def __init__(self, *, code, options=(), name_expressions=None):
         self._code, self._names = code, name_expressions
 
+    def compile(self):
+        if not machine().has_headers:
+            raise RuntimeError("Failed to find CUDA headers. Please install CUDA toolkit headers")
+
     def get_function(self, name):
         if name not in self._names:
             raise ValueError(f"{name} is not among the name expressions.")
         if not machine().compiles:
             raise compiler.CompileException("nvrtc: error: invalid value for --gpu-architecture (-arch)")
+        if "mma.sync" in self._code and int(machine().capability) < 80:
+            raise compiler.CompileException("ptxas: Feature 'cp.async' requires .target sm_80 or higher")
         return RawKernel(self._code, name)
 
 
@@ -110,8 +121,19 @@ def from_dlpack(array):
     return array.__dlpack__(stream=machine().stream)
 
 
+def _pool_malloc(size):
+    """Only tells CuPy's own allocator from others."""
+
+
+def _memory_info():
+    machine().counts["memory queries"] += 1
+    return 0 if machine().foreign_pool else machine().memory - machine().used, machine().memory
+
+
 def get_default_memory_pool():
-    return SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: machine().used, get_limit=lambda: 0)
+    return SimpleNamespace(
+        free_bytes=lambda: 0, used_bytes=lambda: machine().used, get_limit=lambda: 0, malloc=_pool_malloc
+    )
 
 
 def _supported_architectures():
@@ -123,6 +145,8 @@ def _supported_architectures():
 cuda = SimpleNamespace(
     Device=Device,
     Stream=Stream,
+    alloc_pinned_memory=lambda size: PinnedMemory(size),
+    get_allocator=lambda: object() if machine().foreign_pool else _pool_malloc,
     get_current_stream=lambda: machine().stream,
     compiler=SimpleNamespace(CompileException=compiler.CompileException),
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
@@ -131,9 +155,12 @@ cuda = SimpleNamespace(
         CUDARuntimeError=CUDARuntimeError,
         cudaDevAttrMultiProcessorCount=16,
         cudaDevAttrSingleToDoublePrecisionPerfRatio=87,
-        deviceGetAttribute=lambda attrib, device: {16: 132, 87: 2}[attrib],
+        deviceGetAttribute=lambda attrib, device: {
+            16: machine().multiprocessors,
+            87: machine().float64_slowdown,
+        }[attrib],
         getDevice=lambda: machine().device,
-        memGetInfo=lambda: (machine().memory - machine().used, machine().memory),
+        memGetInfo=_memory_info,
     ),
 )
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuclust._progress import Tick, silent
 from gpuclust.algorithms.fuzzy.noise import is_round, noise_floor
-from gpuclust.algorithms.kmeans.lloyd import lloyd, total_variance
+from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.algorithms.kmeans.sampling import search_sample
 from gpuclust.algorithms.kmeans.seeding import Method, starting_centers
 from gpuclust.algorithms.kmeans.solve import PATH_VALUES, KMeansPlan, Solution, solve_kmeans
@@ -16,7 +16,7 @@ from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.algorithms.selection.rows import SearchRows, enough_rows
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.fuzzy import fuzzy_sums
-from gpuclust.backends.steps.runs import Status, Stopping, start_fuzzy, starts_per_batch
+from gpuclust.backends.steps.runs import Status, Stopping, start_fuzzy, starts_per_batch, total_variance
 from gpuclust.host.distances import CenterGaps
 
 COLLAPSED = 0.25
@@ -77,7 +77,7 @@ def solve_cmeans(
     Any rows keep their centres apart at a low enough m. So m stops at the floor, unless the rows have groups.
     """
     tick.phase("seeding", 1)
-    threshold = plan.tol**2 * total_variance(data) if plan.tol else -1.0
+    threshold = plan.tol**2 * data.run(total_variance) if plan.tol else -1.0
     stopping = Stopping(plan.max_iter, threshold, keep_path=k * data.n_features <= PATH_VALUES)
     sample, starts, hard = _starts(data, k, plan, streams)
     least_gaps = COLLAPSED * np.array([CenterGaps(centers).nearest for centers in hard])

@@ -7,11 +7,11 @@ import numpy as np
 
 from gpuclust._progress import Tick, silent
 from gpuclust.algorithms.kmeans.lloyd import lloyd
-from gpuclust.backends.records import CenterSums
+from gpuclust.backends.records import CenterSums, ClusterCosts
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.neighbors import find_neighbors
 from gpuclust.backends.steps.regrouping import assign_for_search, move_locally
-from gpuclust.backends.steps.runs import HostRun, Status, Stopping, Update, move_centers
+from gpuclust.backends.steps.runs import HostRun, Run, Status, Stopping, Update, move_centers
 from gpuclust.host.distances import squared_distances
 from gpuclust.host.screen import paired_squares, squared_norms
 
@@ -52,7 +52,15 @@ class Clusters:
     @classmethod
     def around(cls, data: Source, centers: np.ndarray) -> "Clusters":
         """Assign every row to its nearest centre."""
-        labels, costs = data.run(assign_for_search, centers)
+        return cls._assigned(data, centers, *data.run(assign_for_search, centers))
+
+    @classmethod
+    def after(cls, run: Run) -> "Clusters":
+        """Assign every row to the nearest of the centres at which a run of one start has ended."""
+        return cls._assigned(run.data, run.centers[0], *run.assignment())
+
+    @classmethod
+    def _assigned(cls, data: Source, centers: np.ndarray, labels: Any, costs: ClusterCosts) -> "Clusters":
         resultant = np.maximum(costs.weight - costs.cost / 2, 0) if data.space.unit_centers else None
         return cls(centers, costs.weight, labels, float(costs.cost.sum()), resultant=resultant)
 
@@ -121,6 +129,6 @@ def settled(data: Source, clusters: Clusters, candidates: int, steps: int) -> Cl
     threshold = 2e-5 * len(clusters.centers) * clusters.sse / clusters.weight.sum()
     if candidates:
         return LocalRun(data, clusters, candidates, Stopping(steps, threshold)).to_end()
-    return Clusters.around(
-        data, lloyd(data, clusters.centers[None], Stopping(4 * steps, threshold)).centers[0]
+    return Clusters.after(
+        lloyd(data, clusters.centers[None], Stopping(4 * steps, threshold, then_assign=True))
     )

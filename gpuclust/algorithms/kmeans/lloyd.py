@@ -4,18 +4,11 @@ import numpy as np
 
 from gpuclust._progress import Tick, silent
 from gpuclust.backends.source import Source
-from gpuclust.backends.steps.centers import center_sums, cluster_costs, farthest_rows
+from gpuclust.backends.steps.centers import center_sums, farthest_rows
 from gpuclust.backends.steps.runs import Run, Status, Stopping, move_centers, start_lloyd
 
 # A mean of equal float64 rows can miss them by about this fraction of their length.
 _MEAN_ROUNDING = 2.0**-44
-
-
-def total_variance(data: Source) -> float:
-    """Return the weighted mean squared distance of the rows from their mean."""
-    origin = np.zeros((1, 1, data.n_features), data.space.dtype)
-    costs = data.run(cluster_costs, move_centers(origin, data.run(center_sums, origin), unit_length=False))
-    return float(costs.cost.sum() / costs.weight.sum())
 
 
 def lloyd(data: Source, batch: np.ndarray, stopping: Stopping, tick: Tick = silent) -> Run:

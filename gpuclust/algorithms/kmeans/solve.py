@@ -11,7 +11,7 @@ import numpy as np
 from gpuclust._progress import Tick, silent
 from gpuclust.algorithms.kmeans.budget import FEW_CLUSTERS, Budget
 from gpuclust.algorithms.kmeans.clusters import Clusters, LocalRun
-from gpuclust.algorithms.kmeans.lloyd import lloyd, total_variance
+from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.algorithms.kmeans.sampling import search_sample
 from gpuclust.algorithms.kmeans.search import refilled, refined, resized
 from gpuclust.algorithms.kmeans.seeding import Method, starting_centers
@@ -19,7 +19,7 @@ from gpuclust.algorithms.kmeans.sparse_budget import budget_for
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import cluster_costs
-from gpuclust.backends.steps.runs import Run, Stopping, starts_per_batch
+from gpuclust.backends.steps.runs import Run, Stopping, starts_per_batch, total_variance
 
 OBJECTIVES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "sse": lambda cost, weight: cost.sum(axis=-1),
@@ -91,7 +91,7 @@ def solve_kmeans(
     data: Source, k: int, plan: KMeansPlan, streams: RandomStreams, tick: Tick = silent
 ) -> Solution:
     """Seed, search on a sample, and end with a run of Lloyd's algorithm on all rows."""
-    variance = cache(lambda: total_variance(sample if plan.refine else data))
+    variance = cache(lambda: (sample if plan.refine else data).run(total_variance))
 
     def stopping(steps: int, share_of_tol: float = 1.0) -> Stopping:
         tol = plan.tol * share_of_tol * (plan.max_iter > 1)  # one step needs no passes for a threshold
@@ -148,9 +148,12 @@ def _search(
         if plan.draws_by_cost and k > FEW_CLUSTERS:  # k-means++ would take k passes
             rows, k = data.sample(budget.first_rows, streams.rng("first centres")), FEW_CLUSTERS
     starts = replace(plan, n_init=plan.n_init or budget.starts)
-    centers = _best_start(rows, rows, k, starts, stopping(*until), streams, silent).centers
+    alone = rows is data and starts.n_init == 1
+    first = _best_start(rows, rows, k, starts, replace(stopping(*until), then_assign=alone), streams, silent)
     tick(k)
-    start = resized(data, Clusters.around(data, centers), budget, tick)
+    start = resized(
+        data, Clusters.after(first.run) if alone else Clusters.around(data, first.centers), budget, tick
+    )
     tick.phase("refining", budget.rounds, " rounds")
     best = refined(data, start, budget, streams.rng("swaps"), tick)
     if plan.objective == "sse":

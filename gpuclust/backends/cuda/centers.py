@@ -7,7 +7,16 @@ import numpy as np
 
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.fuzzy import FuzzyPass
-from gpuclust.backends.cuda.passes import MOST_STARTS, CostPass, LloydPass, Pass, assign_block
+from gpuclust.backends.cuda.lloyd import lloyd_pass
+from gpuclust.backends.cuda.packet import Packet
+from gpuclust.backends.cuda.passes import (
+    MOST_STARTS,
+    CostPass,
+    Pass,
+    assign_block,
+    costs_of,
+    queue_assignment,
+)
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
 from gpuclust.backends.cuda.shapes import THREADS, Ranges, Shape
 from gpuclust.backends.cuda.source import Block, DeviceSource
@@ -15,6 +24,7 @@ from gpuclust.backends.records import CenterSums, ClusterCosts, FarRows, FuzzySu
 from gpuclust.backends.source import PerRow
 from gpuclust.backends.steps import centers as steps
 from gpuclust.backends.steps import fuzzy, runs
+from gpuclust.backends.steps.regrouping import assign_for_search
 
 GREATEST_COSTS = Kernel("seeding.cu", "greatest_costs", FLOATS)
 BATCH_BYTES = 1 << 26
@@ -44,7 +54,7 @@ def _totals(data: DeviceSource, batch: np.ndarray, make: Callable[..., Pass]) ->
 
 @steps.center_sums.on("cuda")
 def center_sums(data: DeviceSource, batch: np.ndarray) -> CenterSums:
-    return CenterSums.of(_totals(data, batch, LloydPass).reshape(*batch.shape[:2], -1))
+    return CenterSums.of(_totals(data, batch, lloyd_pass).reshape(*batch.shape[:2], -1))
 
 
 @steps.cluster_costs.on("cuda")
@@ -61,10 +71,28 @@ def fuzzy_sums(data: DeviceSource, batch: np.ndarray, m: float) -> FuzzySums:
 
 @steps.assign.on("cuda")
 def assign(data: DeviceSource, centers: np.ndarray) -> tuple[PerRow, ClusterCosts]:
-    step, batch = CostPass(data, 1, len(centers)), runtime.upload(centers[None], data.space.dtype)
-    needs = step.ranges.rows, step.scratch_per_row, step.work_per_row
-    labels = data.per_row(lambda block, out: step.add_with_labels(block, batch, out), steps.LABELS, *needs)
-    return labels, step.costs()
+    if not data.on_host:
+        return assign_on_device(data, centers)
+    batch = runtime.upload(centers[None], data.space.dtype)
+    if data.resident is None:
+        step = CostPass(data, 1, len(centers))
+        needs = step.ranges.rows, step.scratch_per_row, step.work_per_row
+        labels = data.per_row(
+            lambda block, out: step.add_with_labels(block, batch, out), steps.LABELS, *needs
+        )
+        return labels, costs_of(step.totals())
+    packet = Packet(sums=((2 * len(centers),), np.float64), labels=((data.n_rows,), np.int32))
+    queue_assignment(data, batch, packet.device.labels, packet.device.sums)
+    packet.download(packet.host.labels)
+    return packet.host.labels, costs_of(packet.host.sums)
+
+
+@assign_for_search.on("cuda")
+def assign_on_device(data: DeviceSource, centers: np.ndarray) -> tuple[DeviceArray, ClusterCosts]:
+    labels = runtime.empty(data.n_rows, np.int32, steps.LABELS.what, steps.LABELS.way_out)
+    sums = runtime.empty(2 * len(centers), np.float64)
+    queue_assignment(data, runtime.upload(centers[None], data.space.dtype), labels, sums)
+    return labels, costs_of(runtime.download(sums))
 
 
 @steps.label_rows.on("cuda")

@@ -15,6 +15,7 @@ _OLDEST_DRIVER = 12_000
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 _NOT_INITIALISED = 3  # CUDA_ERROR_NOT_INITIALIZED, which a forked child gets
 _STUB_LIBRARY = 34  # CUDA_ERROR_STUB_LIBRARY
+_TRIAL_KERNEL = "__global__ void nothing() {}"
 
 
 def load_driver() -> Any:
@@ -74,6 +75,10 @@ def _software_fault(driver: int) -> str | None:
             f"the GPU has compute capability {capability / 10}, and the installed NVRTC needs {oldest / 10}. "
             'Uninstall CuPy and run `pip install "gpuclust[cuda12]"`, which supports older GPUs.'
         )
+    try:
+        library.RawModule(code=_TRIAL_KERNEL, options=runtime.OPTIONS).compile()
+    except RuntimeError as error:  # CuPy wants the CUDA runtime's headers, even for code that includes none
+        return f"CuPy cannot compile ({str(error).strip()}). Run {install}."
     return None
 
 

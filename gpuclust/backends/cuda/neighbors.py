@@ -10,6 +10,7 @@ import numpy as np
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.distances import METRICS, metric_of
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
+from gpuclust.backends.cuda.screened_neighbors import screens_neighbors, search_by_screen
 from gpuclust.backends.cuda.shapes import SIZES, THREADS, WARP
 from gpuclust.backends.cuda.slices import MOST_BUDGET, run_until_finished, sliced_launches
 from gpuclust.backends.cuda.source import DeviceSource
@@ -59,7 +60,10 @@ def find_neighbors(
     out = {"count": count, "root": data.space.distance == Distance.EUCLIDEAN, "unit": unit}
     out["distances"] = runtime.empty((asking.n_rows, count), dtype, what, way_out)
     out["indices"] = runtime.empty((asking.n_rows, count), np.int32, what, way_out)
-    (_search_chunks if data.n_features <= _BOXED_FEATURES else _search_tiles)(data, rows, points, out)
+    if data.space.distance != Distance.MANHATTAN and screens_neighbors(rows, points, count):
+        search_by_screen(rows, points, out, lambda *rest: _search_tiles(data, rows, *rest))
+    else:
+        (_search_chunks if data.n_features <= _BOXED_FEATURES else _search_tiles)(data, rows, points, out)
     return asking.deliver(out["distances"]), asking.deliver(out["indices"])
 
 

@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.cuda import runtime
+from gpuclust.backends.cuda.direct_labels import label_directly
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
-from gpuclust.backends.cuda.shapes import POINTS, SIZES, THREADS, TILES, WARP, Ranges, Shape, Table
+from gpuclust.backends.cuda.screen_probe import screen_pays
+from gpuclust.backends.cuda.screened_labels import blocks_end_soon, label_by_screen
+from gpuclust.backends.cuda.shapes import SIZES, THREADS, WARP, Ranges, Shape, Table
 from gpuclust.backends.cuda.source import Block, DeviceSource
 from gpuclust.backends.records import ClusterCosts
 from gpuclust.backends.source import PerRow
 
-LLOYD_STEP = Kernel("lloyd.cu", "lloyd_step", FLOATS, TILES + POINTS)
-ASSIGN_ROWS = Kernel("lloyd.cu", "assign_rows", FLOATS, TILES + POINTS)
-SUM_IN_TABLE = Kernel("lloyd.cu", "sum_in_table", FLOATS)
-SUM_BY_WARPS = Kernel("lloyd.cu", "sum_by_warps", FLOATS)
+SUM_IN_TABLE = Kernel("label_sums.cu", "sum_in_table", FLOATS, (True, False))
+SUM_BY_WARPS = Kernel("label_sums.cu", "sum_by_warps", FLOATS, (True, False))
 COMBINE_RANGES = Kernel("update.cu", "combine_ranges")
 
+SCREENED_CENTERS = 32
+"""With no more, the direct kernel waits on memory. Rounding the rows for one use needs twice as many."""
 MOST_STARTS = 65_535
 """The limit of a grid's second and third dimensions."""
 ROW_TERM_BYTES = 20
@@ -27,15 +30,20 @@ ROW_TERM_BYTES = 20
 Terms = Callable[[Block], tuple[DeviceArray, DeviceArray]]
 
 
+def screens_labels(n: int, k: int, n_features: int, dtype: np.dtype, repeats: bool = False) -> bool:
+    """Return whether the tensor-core screen should label these rows."""
+    enough = k > SCREENED_CENTERS * (1 if repeats else 2)
+    return enough and screen_pays(n, k, n_features) and blocks_end_soon(k, n_features, dtype)
+
+
 def assign_block(
     block: Block, batch: DeviceArray, labels: DeviceArray, costs: DeviceArray | None, status: Any = None
 ) -> None:
     """Write (starts, n) labels and, if wanted, the squared distances to those centres."""
-    starts, k, d = batch.shape
-    shape = Shape.of(d, k, batch.itemsize)
-    grid = (ceil_div(block.size, shape.rows), starts)
-    inputs = {"rows": block.rows, "n": block.size, "d": d, "status": status, "k": k, "batch": batch}
-    ASSIGN_ROWS[batch.dtype, shape.code](grid, THREADS, **inputs, labels=labels, costs=costs)
+    if screens_labels(block.size, batch.shape[1], batch.shape[2], batch.dtype):
+        label_by_screen(block.rows, batch, labels, costs)
+    else:
+        label_directly(block.rows, batch, labels, costs, status)
 
 
 class Pass(ABC):
@@ -47,15 +55,23 @@ class Pass(ABC):
     """The work, counted in sweeps of distances."""
     has_objective = False
     """Whether the last sum is the objective, and the others are of offsets from the centres."""
+    sums_by_label = False
+    """Whether `add` labels the rows in launches of its own, and many blocks then share a range's sums."""
 
     def __init__(self, data: DeviceSource, starts: int, k: int, width: int) -> None:
         self.data, self.starts, self.k, self.width = data, starts, k, width
         self.dtype = data.space.dtype
         self.shape = Shape.of(data.n_features, k, self.dtype.itemsize)
-        self.ranges = Ranges.of(data.n_rows, data.n_features * self.dtype.itemsize, width, self.shape.rows)
+        row_work = self.sweeps * self.shape.work_per_row(data.n_features, k)
+        self.work_per_row = starts * row_work
+        sizes = data.n_rows, data.n_features * self.dtype.itemsize, width, self.shape.rows
+        self.ranges = self._cut(sizes, row_work)
         self.partials = runtime.empty((starts, self.ranges.count, width), np.float64)
         self.sums = self.partials if self.ranges.count == 1 else runtime.empty((starts, width), np.float64)
-        self.work_per_row = self.sweeps * starts * self.shape.work_per_row(data.n_features, k)
+
+    def _cut(self, sizes: tuple[int, int, int, int], row_work: float) -> Ranges:
+        # Where blocks share a range, a few fill the GPU, and their sums should cost little beside the rows.
+        return Ranges.of(*sizes, share=8 if self.sums_by_label else 2)
 
     @abstractmethod
     def add(self, block: Block, batch: DeviceArray, status: DeviceArray | None) -> None:
@@ -74,6 +90,10 @@ class Pass(ABC):
             partials = {"partials": self.partials, "n_ranges": self.ranges.count, "width": self.width}
             COMBINE_RANGES(grid, THREADS, **partials, status=status, sums=self.sums)
 
+    def leave_sums_in(self, sums: DeviceArray) -> None:
+        """Use the caller's array as `sums`."""
+        self.partials, self.sums = sums if self.partials is self.sums else self.partials, sums
+
     def totals(self) -> np.ndarray:
         """Return the (starts, width) sums over all ranges, on the host."""
         self.combine()
@@ -89,40 +109,37 @@ class Pass(ABC):
         sums = {"partials": self.partials, "n_ranges": self.ranges.count, "status": status, "k": self.k}
         return rows | ranges | sums
 
-    def _sum_by_label(self, block: Block, values: DeviceArray, labels: DeviceArray, status: Any) -> None:
-        """Sum (n, d) or (starts, n, d) values."""
-        d, grid = values.shape[-1], self._grid(block)
+    def _sum_by_label(
+        self,
+        block: Block,
+        values: DeviceArray,
+        labels: DeviceArray,
+        status: Any,
+        changed: DeviceArray | None = None,
+        stamp: int = 0,
+    ) -> None:
+        """Sum (n, d) or (starts, n, d) values. Sums whose entry in `changed` is not `stamp` may be left."""
+        d, grid, weighted = values.shape[-1], self._grid(block), block.weights is not None
         stride = block.size * d * (values.ndim == 3)
         arguments = self._arguments(block, values, status) | {"start_stride": stride, "labels": labels}
-        table = Table.fitting(self.k, d, 0)
-        # A thread serves one column of the table, so a narrow table would leave most of the block idle.
-        if table and table.groups * (d + 1) >= WARP:
-            SUM_IN_TABLE[self.dtype](grid, THREADS, **arguments, **vars(table))
-        else:
-            layers = ceil_div(self.k * ceil_div(d, SIZES.SLAB * WARP), THREADS // WARP)
-            SUM_BY_WARPS[self.dtype]((*grid, min(layers, MOST_STARTS)), THREADS, **arguments)
-
-
-class LloydPass(Pass):
-    """Per cluster: Σ w x, then Σ w. One fused kernel where those sums fit shared memory, else two."""
-
-    def __init__(self, data: DeviceSource, starts: int, k: int) -> None:
-        super().__init__(data, starts, k, k * (data.n_features + 1))
-        self.table = Table.fitting(k, data.n_features, self.shape.staging_bytes + 4 * self.shape.rows)
-        self.scratch_per_row = 0 if self.table else 4
-
-    def add(self, block: Block, batch: DeviceArray, status: DeviceArray | None) -> None:
-        if self.table:
-            arguments = self._arguments(block, block.rows, status) | vars(self.table)
-            LLOYD_STEP[self.dtype, self.shape.code](self._grid(block), THREADS, **arguments, batch=batch)
-        else:
-            labels = runtime.empty((self.starts, block.size), np.int32)
-            assign_block(block, batch, labels, None, status)
-            self._sum_by_label(block, block.rows, labels, status)
+        table = Table.fitting(self.k, d, weighted, 0)
+        # A thread serves one column of the table, and a lane of a warp one feature. The busier way wins.
+        if table and table.groups * (d + weighted) >= (WARP if d < WARP else THREADS // 2):
+            SUM_IN_TABLE[self.dtype, weighted](grid, THREADS, **arguments, **vars(table))
+            return
+        features, warps = SIZES.SLAB * WARP, THREADS // WARP
+        slabs = ceil_div(d, features)
+        held = min(SIZES.WARP_CELLS // (min(d, features) + 1), ceil_div(self.k * slabs, warps))
+        layers = min(ceil_div(ceil_div(self.k, held) * slabs, warps), MOST_STARTS)
+        SUM_BY_WARPS[self.dtype, weighted](
+            (*grid, layers), THREADS, **arguments, held=held, changed=changed, stamp=stamp
+        )
 
 
 class CostPass(Pass):
     """Per cluster: the cost, then Σ w."""
+
+    sums_by_label = True
 
     def __init__(self, data: DeviceSource, starts: int, k: int) -> None:
         super().__init__(data, starts, k, 2 * k)
@@ -137,16 +154,26 @@ class CostPass(Pass):
         assign_block(block, batch, labels, costs)
         self._sum_by_label(block, costs, labels, None)
 
-    def costs(self) -> ClusterCosts:
-        """Return the sums of a pass for one start."""
-        sums = self.totals().reshape(-1, 2)
-        return ClusterCosts(sums[:, 1], sums[:, 0])
+
+def costs_of(sums: np.ndarray) -> ClusterCosts:
+    """Return the sums of a `CostPass` for one start."""
+    cost, weight = sums.reshape(-1, 2).T.copy()
+    return ClusterCosts(weight, cost)
+
+
+def queue_assignment(data: DeviceSource, batch: DeviceArray, labels: DeviceArray, sums: DeviceArray) -> None:
+    """Write all rows' labels by one start's centres, and the sums of a `CostPass`."""
+    step = CostPass(data, 1, batch.shape[1])
+    step.leave_sums_in(sums)
+    for block in data.blocks(step.ranges.rows, step.scratch_per_row, step.work_per_row):
+        step.add_with_labels(block, batch, labels[block.span])
+    step.combine()
 
 
 class LabelPass(Pass):
     """Per label: the weighted sums of some columns, then the weight. `terms` gives columns and labels."""
 
-    sweeps = 0
+    sweeps, sums_by_label = 0, True
 
     def __init__(
         self, data: DeviceSource, k: int, columns: int, terms: Terms, scratch_per_row: int = 0

@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,12 +18,15 @@ FLOATS = ("float", "double")
 OPTIONS = ("--std=c++17",)
 SHARED_BYTES = 48 << 10
 """Shared memory that a block gets on every GPU. Staying within it keeps launch shapes the same on all."""
+WORK_PER_MULTIPROCESSOR = 1e10
+"""Instructions in one launch. At 64 lanes and 1 GHz they take 0.16 s, and Windows ends a launch after 2 s."""
+GAMING_SLOWDOWN = 64
+"""How many times slower than float32 the slowest cards run float64."""
 FREE_THE_GPU = 'Free some GPU memory, or pass backend="cpu".'
 
 _C_TYPES = {"float32": "float", "float64": "double", "int32": "int", "int64": "long long"}
 _SCALARS = {"bool": np.bool_, "double": np.float64, "i64": np.int64, "int": np.int32, "u64": np.uint64}
 _NULL = np.uint64(0)
-_STAGED_BYTES = 1 << 24
 
 
 def cupy() -> Any:
@@ -44,25 +48,37 @@ def point_width(n_features: int) -> int:
 
 def free_bytes() -> int:
     """Return what can still be allocated on the current device, within any limit set on CuPy's pool."""
-    pool = cupy().get_default_memory_pool()
-    free = cupy().cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-    limit = pool.get_limit()
-    return min(free, limit - pool.used_bytes()) if limit else free
+    pool, (free, total) = cupy().get_default_memory_pool(), cupy().cuda.runtime.memGetInfo()
+    if cupy().cuda.get_allocator() == pool.malloc:
+        free, limit = free + pool.free_bytes(), pool.get_limit()
+        return min(free, limit - pool.used_bytes()) if limit else free
+    # Another pool, such as RMM's, looks used to the driver. What exceeds the free memory cannot make it grow.
+    while (total := total * 3 // 4) > max(free, 1 << 20):
+        with suppress(MemoryError):
+            return cupy().empty(total, np.uint8).nbytes
+    return free
+
+
+@cache
+def _attribute(library: Any, device: int, name: str) -> int:
+    return library.cuda.runtime.deviceGetAttribute(getattr(library.cuda.runtime, name), device)
 
 
 def multiprocessors() -> int:
     """Return how many multiprocessors the current device has."""
-    api = cupy().cuda.runtime
-    return api.deviceGetAttribute(api.cudaDevAttrMultiProcessorCount, api.getDevice())
+    return _attribute(cupy(), cupy().cuda.runtime.getDevice(), "cudaDevAttrMultiProcessorCount")
+
+
+def slowdown(dtype: np.dtype) -> int:
+    """Return how many times slower than float32 the current device runs this type."""
+    if dtype.itemsize < 8:
+        return 1
+    return _attribute(cupy(), cupy().cuda.runtime.getDevice(), "cudaDevAttrSingleToDoublePrecisionPerfRatio")
 
 
 def work_per_wait(dtype: np.dtype) -> float:
-    """Return how many instructions to queue between two waits: at most about half a second of them."""
-    api = cupy().cuda.runtime
-    work = 5e10 * multiprocessors()
-    if dtype.itemsize == 8:  # 2 times slower than float32 on some GPUs, and 64 times on others
-        work /= api.deviceGetAttribute(api.cudaDevAttrSingleToDoublePrecisionPerfRatio, api.getDevice())
-    return work
+    """Return how many instructions one launch may take, and all launches between two waits."""
+    return WORK_PER_MULTIPROCESSOR * multiprocessors() / slowdown(dtype)
 
 
 def _allocate(
@@ -93,16 +109,9 @@ def upload(array: np.ndarray, dtype: Any = None) -> DeviceArray:
 
 
 def upload_into(out: DeviceArray, array: np.ndarray) -> None:
-    """Fill a C-ordered device array. Other layouts and types are converted on the host, a piece at a time."""
-    if array.size == 0:
-        return
-    if array.flags.c_contiguous and array.dtype == out.dtype:
-        out.set(np.asarray(array))
-        return
-    step = max(1, _STAGED_BYTES * len(array) // out.nbytes)
-    with np.errstate(over="ignore"):  # a long double beyond float64 is then reported as infinite
-        for start in range(0, len(array), step):
-            out[start : start + step].set(np.ascontiguousarray(array[start : start + step], out.dtype))
+    """Fill a C-ordered device array from a host array of any layout and type."""
+    if array.size:
+        out.set(np.asarray(array, out.dtype, order="C"))
 
 
 def download(array: DeviceArray, out: np.ndarray | None = None) -> np.ndarray:
@@ -227,5 +236,7 @@ def _launch(
         return
     library = cupy()
     function = _compiled(library, library.cuda.runtime.getDevice(), file, expression)
+    if shared >= SHARED_BYTES:  # with the kernel's static memory, that is more than a block gets unasked
+        function.max_dynamic_shared_size_bytes = shared
     values = tuple([convert(arguments[name]) for name, convert in parameters.items()])
     function(grid, block, values, shared_mem=shared)

@@ -1,18 +1,19 @@
 """The steps that draw rows by their cost, on a GPU: the host code of ``seeding.cu``."""
 
+from functools import partial
+
 import numpy as np
 
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.centers import BATCH_BYTES, assigned_blocks
 from gpuclust.backends.cuda.passes import MOST_STARTS
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
-from gpuclust.backends.cuda.shapes import SIZES, THREADS, WARP
+from gpuclust.backends.cuda.shapes import SIZES, THREADS
 from gpuclust.backends.cuda.source import Block, DeviceSource
 from gpuclust.backends.records import DrawnRows
 from gpuclust.backends.steps import seeding as steps
 
-TRY_CANDIDATES = Kernel("seeding.cu", "try_candidates", FLOATS)
-CHOOSE_CANDIDATE = Kernel("seeding.cu", "choose_candidate", FLOATS)
+SEED_PLUS_PLUS = Kernel("seeding.cu", "seed_plus_plus", FLOATS)
 DRAW_ROWS = Kernel("seeding.cu", "draw_rows", FLOATS)
 
 
@@ -37,7 +38,9 @@ def draw_rows(
 @steps.seed_plus_plus.on("cuda")
 def seed_plus_plus(data: DeviceSource, draws: np.ndarray) -> np.ndarray:
     per_start = draws.shape[2] * (data.n_rows + data.n_features) * data.space.dtype.itemsize
-    size = min(max(1, min(BATCH_BYTES, runtime.free_bytes() // 4) // per_start), MOST_STARTS)
+    size = min(
+        max(1, min(BATCH_BYTES, data.free_bytes(len(draws) * per_start) // 4) // per_start), MOST_STARTS
+    )
     return np.concatenate([_seed(data, draws[first : first + size]) for first in range(0, len(draws), size)])
 
 
@@ -50,18 +53,31 @@ def _seed(data: DeviceSource, draws: np.ndarray) -> np.ndarray:
     state["squares"] = runtime.empty((starts, trials, n), dtype)
     state["sums"] = runtime.empty((starts, trials, ceil_div(n, tile)), np.float64)
     positions, chosen = runtime.zeros(starts * trials, np.int64), runtime.empty((starts, k), np.int64)
-    choice = {"draws": runtime.upload(draws, np.float64), "k": k, "positions": positions, "chosen": chosen}
-    steps_per_wait = max(1, int(data.work_per_wait / (starts * n * 64 * (d + 16))))
-    for step in range(-1, k):
-        state["step"] = step
-        for block in data.blocks(tile):
-            grid = (ceil_div(block.size, tile), starts)
-            TRY_CANDIDATES[dtype](grid, THREADS, rows=block.rows, first_row=block.start, **state)
-        CHOOSE_CANDIDATE[dtype](
-            starts, WARP * min(trials, 16), rows=rows, **state, **choice, shared=8 * trials
-        )
-        if rows is None:
-            runtime.upload_into(candidates, data.take(runtime.download(positions)).reshape(starts, trials, d))
-        elif (step + 2) % steps_per_wait == 0:
-            runtime.wait()
+    state |= {"draws": runtime.upload(draws, np.float64), "k": k, "positions": positions, "chosen": chosen}
+    launch, tiles = partial(SEED_PLUS_PLUS[dtype], **state, shared=8 * trials), ceil_div(n, tile)
+    row_work = starts * ceil_div(trials, SIZES.NARROW_TILE_COLUMNS) * 64 * (d + 16)
+    # Few blocks take as long as those that would fill the GPU.
+    steps = int(data.work_per_wait / (row_work * max(n, tile * runtime.multiprocessors() / starts)))
+    if rows is not None and steps:
+        grid = (min(tiles, 2 * runtime.multiprocessors()), starts)
+        for first in range(0, k + 1, steps):
+            if first:
+                runtime.wait()
+            phases = {"begin": 2 * first, "end": 2 * min(first + steps, k + 1)}
+            launch(
+                grid, THREADS, counters=runtime.zeros(2 * starts, np.int32), **phases, rows=rows, first_row=0
+            )
+        return runtime.download(chosen)
+    launch = partial(launch, counters=None, end=0)
+    for phase in range(0, 2 * (k + 1), 2):
+        for block in data.blocks(tile, work_per_row=row_work):
+            launch(
+                (ceil_div(block.size, tile), starts),
+                THREADS,
+                begin=phase,
+                rows=block.rows,
+                first_row=block.start,
+            )
+        launch((1, starts), THREADS, begin=phase + 1, rows=None, first_row=0)
+        runtime.upload_into(candidates, data.take(runtime.download(positions)).reshape(starts, trials, d))
     return runtime.download(chosen)

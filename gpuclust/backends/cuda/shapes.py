@@ -62,20 +62,25 @@ class Ranges:
     count: int
 
     @classmethod
-    def of(cls, n_rows: int, row_bytes: int, width: int, multiple: int) -> Self:
-        """Cut at multiples of a tile, into as many ranges as their `width` float64 sums each allow."""
+    def of(
+        cls, n_rows: int, row_bytes: int, width: int, multiple: int, share: int = 2, most_rows: int = 1 << 30
+    ) -> Self:
+        """Cut at multiples of a tile, into as many ranges as their `width` float64 sums each allow.
+
+        Those sums may take one part in `share` of the rows' memory, and more to keep within `most_rows`.
+        """
         n_bytes = n_rows * row_bytes
-        affordable = min(max(n_bytes // 2, _LEAST_PARTIAL_BYTES), _MOST_PARTIAL_BYTES) // (8 * width)
+        affordable = min(max(n_bytes // share, _LEAST_PARTIAL_BYTES), _MOST_PARTIAL_BYTES) // (8 * width)
         # Streaming holds one range and all the sums. Together they are least at this count.
         balanced = math.isqrt(n_bytes // (8 * width))
         most = min(max(affordable, balanced, 1), MOST_RANGES)
-        rows = ceil_div(n_rows, most * multiple) * multiple
+        rows = min(ceil_div(n_rows, most * multiple), max(1, most_rows // multiple)) * multiple
         return cls(rows, ceil_div(n_rows, rows))
 
 
 @dataclass(frozen=True)
 class Table:
-    """The layout of a `LabelTable` of ``kernels/lloyd.cu``."""
+    """The layout of a `LabelTable` of ``kernels/label_table.cuh``."""
 
     groups: int
     pitch: int
@@ -83,15 +88,15 @@ class Table:
     """Its bytes."""
 
     @classmethod
-    def fitting(cls, k: int, n_features: int, used_bytes: int) -> Self | None:
+    def fitting(cls, k: int, n_features: int, weighted: bool, used_bytes: int) -> Self | None:
         """Return the widest table that fits beside `used_bytes` of shared memory, if any does."""
-        width, most = n_features + 1, (SHARED_BYTES - used_bytes) // (8 * k)
+        width, most = n_features + weighted, (SHARED_BYTES - used_bytes - 4 * (k + 1)) // (8 * k)
         if width > most:
             return None
         # With a pitch that is a multiple of 16, a column stays in its bank whatever the label.
         groups = max(1, min(most - most % 16, THREADS) // width)
         pitch = width if groups == 1 else ceil_div(groups * width, 16) * 16
-        return cls(groups, pitch, 8 * k * pitch)
+        return cls(groups, pitch, 8 * k * pitch + 4 * (k + 1))
 
 
 def lanes_for(count: int) -> int:

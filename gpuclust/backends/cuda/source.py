@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.device import on_own_device
+from gpuclust.backends.cuda.pinned import PinnedUploads, fill_rows, upload_rows
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
 from gpuclust.backends.cuda.shapes import SIZES, lanes_for
 from gpuclust.backends.source import Executor, PerRow, Source
@@ -66,6 +67,7 @@ class DeviceSource(Source):
         self._weights: DeviceArray | None = None
         self._origin: DeviceArray | None = None
         self._placed = False
+        self._seen_free = 0
 
     @on_own_device
     def prepare(self, space: Space, weights: Any = None) -> Self:
@@ -91,7 +93,9 @@ class DeviceSource(Source):
     @on_own_device
     def require_room(self, output: Output) -> None:
         super().require_room(output)
-        if not self.on_host and self.n_rows * output.row_bytes > runtime.free_bytes():
+        if not self.on_host and self.n_rows * output.row_bytes > self.free_bytes(
+            self.n_rows * output.row_bytes
+        ):
             raise too_large(output.what, self.n_rows * output.row_bytes, "the GPU", output.way_out)
 
     @on_own_device
@@ -106,7 +110,7 @@ class DeviceSource(Source):
             # The exact map gives the same values here as on the device, with no transfer.
             return self.space.rows_to_working(self.values[indices])
         taken = np.empty((len(indices), self.n_features), self.space.dtype)
-        step = max(1, runtime.free_bytes() // (2 * taken.itemsize * self.n_features + 8) // 2)
+        step = max(1, self.free_bytes(taken.nbytes) // (2 * taken.itemsize * self.n_features + 8) // 2)
         for start in range(0, len(indices), step):
             runtime.download(self.gather(indices[start : start + step]), taken[start : start + step])
         return taken
@@ -175,24 +179,51 @@ class DeviceSource(Source):
         held, row_bytes = self.resident, self.n_features * self.space.dtype.itemsize
         weights = None if held is None else self.whole_weights()
         if held is None:
-            bytes_per_row += row_bytes + 8 + (self._raw is None) * self.n_features * self._stored.itemsize
+            arrives_plain = self._raw is None and self._is_plain(self.values)
+            uploaded = (self._raw is None) * self.n_features * self._stored.itemsize + 8
+            bytes_per_row += 2 * uploaded + (not arrives_plain) * row_bytes
         step = self._fitting_rows(bytes_per_row, multiple)
         if held is None:  # a widened block is no larger than the user's array
             most = min(max(self.values.nbytes, _ALWAYS_HELD), _STREAMED_BYTES) // row_bytes
             step = min(step, max(multiple, most - most % multiple))
         if work_per_row * step > self.work_per_wait:
             step = multiple * max(1, int(self.work_per_wait / work_per_row / multiple))
-        shape = min(step, self.n_rows), self.n_features
-        buffer: DeviceArray = runtime.empty(shape, self.space.dtype) if held is None else None
-        for start in range(0, self.n_rows, step):
-            span = slice(start, min(start + step, self.n_rows))
-            if start and work_per_row:
+        spans = [slice(start, min(start + step, self.n_rows)) for start in range(0, self.n_rows, step)]
+        if held is None:
+            yield from self._streamed(spans, arrives_plain)
+            return
+        for span in spans:
+            if span.start and work_per_row:
                 runtime.wait()
-            if held is not None:
-                yield Block(start, held[span], None if weights is None else weights[span])
-            else:
-                rows = self._fill(buffer[: span.stop - start], span)
-                yield Block(start, rows, None if self.weights is None else runtime.upload(self.weights[span]))
+            yield Block(span.start, held[span], None if weights is None else weights[span])
+
+    def _streamed(self, spans: list[slice], arrives_plain: bool) -> Iterator[Block]:
+        """Two buffers take turns: a block arrives in one while the kernels work on the block before."""
+        size, slots, sent = spans[0].stop, min(len(spans), 2), {}
+        if self._raw is None:
+            sent["rows"] = self._as_sent(self.values)
+        if self.weights is not None:
+            sent["weights"] = self.weights, np.float64
+        buffers = {
+            name: runtime.empty((slots, size, *array.shape[1:]), dtype)
+            for name, (array, dtype) in sent.items()
+        }
+        working: DeviceArray = (
+            None if arrives_plain else runtime.empty((size, self.n_features), self.space.dtype)
+        )
+        runtime.wait()  # the pool may have taken the buffers from kernels that are still queued
+        with PinnedUploads() as uploads:
+            for number, span in enumerate(spans):
+                count = span.stop - span.start
+                arrived = {name: buffer[number % 2, :count] for name, buffer in buffers.items()}
+                for name, (array, _) in sent.items():
+                    uploads.start(arrived[name], array[span])
+                uploads.wait()
+                runtime.wait()  # the other buffer is then free for the next block
+                rows = arrived["rows"] if self._raw is None else self._raw[span]
+                if not arrives_plain:
+                    self._convert(rows, None, rows := working[:count])
+                yield Block(span.start, rows, arrived.get("weights"))
 
     def launches(self, n: int, block_rows: int, work_per_row: float) -> Iterator[tuple[int, int]]:
         """Cut long work on `n` rows, with waits between: yield each launch's first row and its blocks."""
@@ -219,12 +250,15 @@ class DeviceSource(Source):
                 fill(block, result[block.span])
             return self.deliver(result)
         result = host_result(self.n_rows, output)
-        buffer = None
+        buffer, pending = None, slice(0, 0)
         for block in self.blocks(multiple, bytes_per_row + output.row_bytes, work_per_row):
             if buffer is None:
                 buffer = runtime.empty((block.size, *output.columns), output.dtype)
-            fill(block, buffer[: block.size])
-            runtime.download(buffer[: block.size], result[block.span])
+            else:  # only now, so that this block arrived during the work on that one
+                runtime.download(buffer, result[pending])
+            fill(block, out := buffer[: block.size])
+            pending = block.span
+        runtime.download(out, result[pending])
         return result
 
     def deliver(self, per_row: DeviceArray) -> PerRow:
@@ -234,15 +268,22 @@ class DeviceSource(Source):
         runtime.wait()  # once the call returns, another stream may overwrite or reuse the input
         return per_row
 
+    def free_bytes(self, wanted: int) -> int:
+        """Return the free memory. Asking the driver is slow, so the last answer serves while it is ample."""
+        if self._seen_free <= 64 * wanted:
+            self._seen_free = runtime.free_bytes()
+        return self._seen_free
+
     def _fits(self, n_bytes: int) -> bool:
         """Return whether an array can stay on the device and leave room for a fit."""
-        return n_bytes + self.n_rows * _SCRATCH_PER_ROW <= 0.8 * runtime.free_bytes()
+        n_bytes += self.n_rows * _SCRATCH_PER_ROW
+        return n_bytes <= 0.8 * self.free_bytes(n_bytes)
 
     def _fitting_rows(self, bytes_per_row: int, multiple: int) -> int:
         """Return how many rows to handle at once, as a multiple of `multiple`."""
         rows = ceil_div(self.n_rows, multiple) * multiple
         if bytes_per_row:
-            fitting = runtime.free_bytes() // 2 // bytes_per_row
+            fitting = self.free_bytes(self.n_rows * bytes_per_row) // 2 // bytes_per_row
             if fitting < self.n_rows:
                 rows = max(multiple, fitting - fitting % multiple)
         return rows
@@ -251,13 +292,17 @@ class DeviceSource(Source):
         unchanged = self.is_working or self.space.keeps_values
         return unchanged and raw.dtype == self.space.dtype and raw.flags.c_contiguous
 
+    def _as_sent(self, values: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Return host rows, and their type on the device. The kernels tell bfloat16 by its code."""
+        return (
+            (values.view(np.uint16), np.uint16) if self._stored.name == "bfloat16" else (values, self._stored)
+        )
+
     def _upload(self, values: np.ndarray) -> DeviceArray:
-        """Return host rows on the device, in their own type. The kernels tell bfloat16 by its code."""
-        if self._stored.name == "bfloat16":
-            return runtime.upload(values.view(np.uint16))
+        """Return host rows on the device, in their own type."""
         if values.flags.f_contiguous and not values.flags.c_contiguous:
-            return runtime.upload(values.T, self._stored).T
-        return runtime.upload(values, self._stored)
+            return upload_rows(*self._as_sent(values.T)).T
+        return upload_rows(*self._as_sent(values))
 
     def _upload_if_fitting(self) -> None:
         if self._raw is None and self._fits(self.values.size * self._stored.itemsize):
@@ -271,18 +316,14 @@ class DeviceSource(Source):
         staged = 0 if self._raw is not None else self.n_features * self._stored.itemsize
         step = self._fitting_rows(staged, 1)
         for start in range(0, self.n_rows, step):
-            self._fill(held[start : start + step], slice(start, start + step))
+            span = slice(start, start + step)
+            if self._raw is None and self._is_plain(self.values):
+                fill_rows(held[span], self.values[span])
+            else:
+                self._convert(self._raw_rows(span), None, held[span])
         self._held = held
         if self.on_host:
             self._raw = None
-
-    def _fill(self, out: DeviceArray, span: slice) -> DeviceArray:
-        """Write the working values of some rows."""
-        if self._raw is None and self._is_plain(self.values):
-            runtime.upload_into(out, self.values[span])
-        else:
-            self._convert(self._raw_rows(span), None, out)
-        return out
 
     def _convert(self, raw: DeviceArray, picks: DeviceArray | None, out: DeviceArray) -> None:
         space, (n, d) = self.space, out.shape

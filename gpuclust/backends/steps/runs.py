@@ -4,15 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.records import CenterSums, ClusterCosts, FuzzySums
 from gpuclust.backends.source import PerRow, Source
 from gpuclust.backends.step import Composite, Step, starts_iteration
-from gpuclust.backends.steps.centers import assign, center_sums
+from gpuclust.backends.steps.centers import assign, center_sums, cluster_costs
 from gpuclust.backends.steps.fuzzy import fuzzy_sums
+from gpuclust.backends.steps.regrouping import assign_for_search
 
 
 class Status(IntEnum):
@@ -33,6 +34,8 @@ class Stopping:
     threshold: float
     """Converged when the centres' summed squared movement is at most this. Negative: never."""
     keep_path: bool = False
+    then_assign: bool = False
+    """Whether `Run.assignment` will be called, so that a GPU can queue it behind the steps."""
 
 
 def move_centers(centers: np.ndarray, sums: CenterSums, unit_length: bool) -> np.ndarray:
@@ -92,6 +95,11 @@ class Run(ABC):
         self.release()
         return self.data.run(assign, centers)
 
+    def assignment(self) -> tuple[Any, ClusterCosts]:
+        """Return `assign_for_search` for the centres at which the first start has ended."""
+        self.release()
+        return self.data.run(assign_for_search, self.centers[0])
+
     def release(self) -> None:  # noqa: B027
         """Free what is kept for each row. The run has ended, and only its attributes are still needed."""
 
@@ -144,6 +152,14 @@ def start_lloyd(data: Source, batch: np.ndarray, stopping: Stopping) -> Run:
 def start_fuzzy(data: Source, batch: np.ndarray, m: float, stopping: Stopping) -> Run:
     """Begin fuzzy c-means."""
     return HostRun(data, batch, stopping, lambda centers, _: data.run(fuzzy_sums, centers, m), fuzzy_update)
+
+
+@Composite
+def total_variance(data: Source) -> float:
+    """Return the weighted mean squared distance of the rows from their mean."""
+    origin = np.zeros((1, 1, data.n_features), data.space.dtype)
+    costs = data.run(cluster_costs, move_centers(origin, data.run(center_sums, origin), unit_length=False))
+    return float(costs.cost.sum() / costs.weight.sum())
 
 
 @Step
