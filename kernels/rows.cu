@@ -72,6 +72,44 @@ __device__ __forceinline__ u64 ordered(double value) {
     return bits >> 63 ? ~bits : bits | 1ull << 63;
 }
 
+// What a thread has seen of one column.
+struct Extent {
+    double low = infinity<double>(), high = -infinity<double>();
+    bool has_tiny = false;
+    i64 bad_row = -1;
+
+    __device__ __forceinline__ void read(const Source& source, const Layout& layout, i64 n, double tiny) {
+#pragma unroll 4
+        for (i64 row = layout.first_row(); row < n; row += layout.row_step()) {
+            const double value = source(row, layout.column);
+            low = lesser(low, value);
+            high = greater(high, value);
+            has_tiny |= value != 0 && fabs(value) < tiny;
+            if (!(fabs(value) < infinity<double>()) && bad_row < 0) bad_row = row;
+        }
+    }
+
+    // The same in integers, since a gaming card compares doubles more slowly than it reads floats.
+    // Returns false if a value is not finite, which `read` then has to find.
+    __device__ __forceinline__ bool read_floats(const Source& source, const Layout& layout, i64 n, double tiny) {
+        const auto flipped = [](int bits) { return bits ^ (bits >> 31 & 0x7fffffff); };  // sorts as the float does
+        const int endless = __float_as_int(infinity<float>());
+        int least = endless, most = flipped(endless | 1 << 31);
+        unsigned smallest = ~0u;  // less one, so that 0 is the greatest
+        const char* column = source.values + layout.column * source.column_stride;
+#pragma unroll 8
+        for (i64 row = layout.first_row(); row < n; row += layout.row_step()) {
+            const int bits = Source::as<int>(column + row * source.row_stride);
+            least = min(least, flipped(bits)), most = max(most, flipped(bits));
+            smallest = min(smallest, (bits & 0x7fffffff) - 1u);
+        }
+        if (most >= endless || least <= flipped(endless | 1 << 31)) return false;
+        low = from_float_bits(flipped(least)), high = from_float_bits(flipped(most));
+        has_tiny = smallest != ~0u && from_float_bits(smallest + 1) < tiny;
+        return true;
+    }
+};
+
 // `found` starts as zeros and only grows, so minima are stored inverted: d least values, d greatest values,
 // the first cell that is not finite, and the first flat row. Last comes whether any value is `tiny` but not 0.
 __global__ void __launch_bounds__(ROW_THREADS, 4)
@@ -80,21 +118,11 @@ scan_columns(const void* values, i64 code, i64 row_stride, i64 column_stride, i6
     __shared__ double lows[ROW_THREADS], highs[ROW_THREADS];
     const Source source{static_cast<const char*>(values), code, row_stride, column_stride};
     const Layout layout(d);
-    double low = infinity<double>(), high = -low;
-    u64 bad = 0;
-    bool has_tiny = false;
-    if (layout.used) {
-#pragma unroll 4
-        for (i64 row = layout.first_row(); row < n; row += layout.row_step()) {
-            const double value = source(row, layout.column);
-            low = lesser(low, value);
-            high = greater(high, value);
-            has_tiny |= value != 0 && fabs(value) < tiny;
-            if (!(fabs(value) < infinity<double>())) bad = greater(bad, ~u64((first + row) * d + layout.column));
-        }
-    }
-    if (bad) atomicMax(found + 2 * d, bad);
-    if (has_tiny) atomicMax(found + 2 * d + 2, u64(1));
+    Extent seen;
+    if (layout.used && !(code == FLOAT32 && seen.read_floats(source, layout, n, tiny))) seen.read(source, layout, n, tiny);
+    if (seen.bad_row >= 0) atomicMax(found + 2 * d, ~u64((first + seen.bad_row) * d + layout.column));
+    if (seen.has_tiny) atomicMax(found + 2 * d + 2, u64(1));
+    double low = seen.low, high = seen.high;
     lows[threadIdx.x] = low;
     highs[threadIdx.x] = high;
     __syncthreads();

@@ -35,7 +35,10 @@ def cupy():
 def launch(body, *arguments, grid=(1,), shared=0):
     code = f"__global__ void probe(float* x, int n) {{ const int t = threadIdx.x;\n{body} }}"
     values = to_device(np.arange(64, dtype="float32"))
-    kernel = stand_in.RawKernel(runtime.source_of("shapes.cuh") + code, "probe")
+    headers = runtime.source_of(
+        "tensor_cores.cuh" if "copy_async" in body or "multiply_add" in body else "shapes.cuh"
+    )
+    kernel = stand_in.RawKernel(headers + code, "probe")
     kernel(grid, (64,), arguments or (values, np.int32(64)), shared_mem=shared)
     return values.get()
 
@@ -84,6 +87,25 @@ def test_the_sanitizer_catches_what_leaves_no_trace(body, blocks, message, machi
     with pytest.raises(LaunchError, match=message):
         launch(body, grid=(blocks,))
     assert launch("__shared__ float s[64]; s[t] = t; __syncwarp(); x[t] = s[t ^ 1];")[:2].tolist() == [1, 0]
+
+
+COPY = """if (t < 16) copy_async<true>(shared_address(dynamic_shared<float>() + 4 * t), x + 4 * t);
+          commit_copies();"""
+READ = "__syncthreads(); x[t] = dynamic_shared<float>()[63 - t]; __syncthreads();"
+
+
+def test_a_copy_arrives_only_with_its_wait():
+    assert launch(f"{COPY} wait_for_copies<0>(); {READ}", shared=256).tolist() == list(range(64))[::-1]
+    assert np.isnan(launch(f"{COPY} wait_for_copies<1>(); {READ} wait_for_copies<0>();", shared=256)).all()
+    with pytest.raises(LaunchError, match="copies in flight"):
+        launch(COPY + READ, shared=256)
+
+
+def test_products_err_by_all_that_the_screen_allows():
+    body = """float sums[4] = {4096, 4096, 0, 0};
+              const unsigned ones = 0x3c003c00, left[] = {ones, ones, ones, ones};
+              multiply_add(sums, left, ones, ones); x[t] = sums[t % 2] - 4112;"""
+    assert set(launch(body).tolist()) == {-31 * 2.0**-11, 31 * 2.0**-11}
 
 
 def test_faulty_launches_are_refused():

@@ -53,7 +53,12 @@ def test_half_of_the_screens_main_loop_is_products(kernel, architecture):
 
 
 @pytest.mark.parametrize(
-    "kernel", [("lloyd.cu", "lloyd_steps<float, 2, false>"), ("lloyd.cu", "lloyd_steps<double, 1, true>")]
+    "kernel",
+    [
+        ("lloyd.cu", "lloyd_steps<float, 2, false>"),
+        ("lloyd.cu", "lloyd_steps<double, 1, true>"),
+        ("seeding.cu", "seed_plus_plus<float>"),
+    ],
 )
 def test_phases_never_read_through_the_constant_cache(kernel):
     listing = disassembly(*kernel)

@@ -1,11 +1,15 @@
 """Rows that do not fit the GPU pass through it in blocks, and give the same bits."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from gpuclust import BestK, FuzzyCMeans, KMeans, metrics
-from gpuclust.backends.cuda import runtime, source
+from gpuclust.backends.cuda import pinned, runtime, source
 from gpuclust.backends.cuda.shapes import Ranges
+from gpuclust.backends.steps.centers import label_rows
+from gpuclust.inputs.opening import open_data
 from tests.emulator import emulation, to_device, to_host
 from tests.helpers import blobs
 
@@ -46,6 +50,29 @@ def test_streamed_equals_resident(n, d, dtype, metric, weighted, tmp_path):
     with emulation(memory=1_500_000) as machine:
         assert X.nbytes > machine.memory
         assert_identical(outcomes(X, weights, metric), resident)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_block_arrives_while_the_kernels_of_the_one_before_are_queued(dtype, monkeypatch):
+    monkeypatch.setattr(pinned, "PIECE_BYTES", 20_000)
+    X = blobs(30_000, 16, 3, dtype=dtype)[0]
+    expected = open_data(X, backend="numpy").run(label_rows, X[:3].astype("float32"))
+    with emulation(memory=900_000) as machine:
+        data = open_data(X, backend="cuda")
+        machine.events.clear()
+        assert np.array_equal(data.run(label_rows, X[:3].astype("float32")), expected)
+    steps = [event for event, _ in itertools.groupby(it for it in machine.events if it != "arrival")]
+    blocks = steps.count("launch")
+    assert blocks > 3
+    assert steps == ["wait", *["copy", "wait", "launch"] * blocks]
+
+
+def test_memory_in_another_pool_is_found():
+    X = blobs(30_000, 16, 3, dtype="float32")[0]
+    with emulation(memory=8 * X.nbytes, foreign_pool=True) as machine:
+        assert 0.7 * machine.memory < runtime.free_bytes() <= machine.memory
+        KMeans(3, init=X[:3], max_iter=3, backend="cuda").fit(X)
+    assert machine.counts["uploads_bytes"] < 1.1 * X.nbytes
 
 
 def test_seeding_and_swaps_stream():

@@ -1,15 +1,19 @@
 """How often a fit launches, transfers and waits, and how much device memory it takes."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 from gpuclust import FuzzyCMeans, KMeans, metrics
+from gpuclust.algorithms.kmeans import search
 from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.steps.runs import Stopping
 from gpuclust.backends.steps.seeding import seed_plus_plus
 from gpuclust.inputs.opening import open_data
 from tests.emulator import emulation, to_device
+from tests.helpers import blobs
 
 X = np.random.default_rng(0).random((6000, 4), np.float32)
 
@@ -29,6 +33,24 @@ def test_lloyd_steps_need_no_transfer_and_with_few_sums_no_launch(k, launches, w
 
     more = traffic(lambda: fit(24)).counts - traffic(lambda: fit(8)).counts
     assert (more["launches"], more["waits"], more["uploads"]) == (launches, waits, 0)
+
+
+@pytest.mark.parametrize(("d", "k"), [(2, 3), (16, 8), (50, 20)])
+def test_a_default_fit_of_separate_clusters_makes_80_launches_and_10_waits(d, k):
+    rows = blobs(10_000, d, k, dtype="float32")[0]
+    counts = traffic(lambda: KMeans(k, random_state=0, backend="cuda").fit(rows)).counts
+    assert counts["launches"] + counts["routines"] <= 80
+    assert counts["waits"] <= 10
+    assert counts["memory queries"] <= 2
+
+
+def test_a_round_of_swaps_among_overlapping_clusters_adds_at_most_three_waits(monkeypatch):
+    monkeypatch.setattr(search, "merge", merge := mock.Mock(wraps=search.merge))
+    rows = np.random.default_rng(0).random((10_000, 3), np.float32)
+    counts = traffic(lambda: KMeans(7, random_state=0, backend="cuda").fit(rows)).counts
+    assert merge.call_count > 1
+    assert counts["launches"] + counts["routines"] <= 25 + 19 * merge.call_count
+    assert counts["waits"] <= 8 + 3 * merge.call_count
 
 
 def test_a_fuzzy_step_is_two_launches_and_no_transfer():
