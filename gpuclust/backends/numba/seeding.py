@@ -151,6 +151,9 @@ def draw_sample(data: DenseSource, centers: np.ndarray, rates: Callable[..., Any
         return tally(block, len(centers), *found[span.start])
 
     slope, floor = rates(ClusterCosts(*fold(measure, spans, iadd)[:, None]))
-    return fold(
-        lambda span: steps.drawn_rows(Block(data, span), *found.pop(span.start), slope, floor, seed), spans
-    )
+
+    def draw(span: slice) -> DrawnRows:
+        labels, squares = found.pop(span.start)
+        return steps.drawn_rows(Block(data, span), labels, squares, slope, floor, seed)
+
+    return fold(draw, spans)
