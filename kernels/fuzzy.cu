@@ -160,7 +160,10 @@ struct Puller {
         sweep<true>(staging, first, count, [&](const Point<T, D>(&offsets)[C], const T(&squares)[C], int place) {
             T shares[C], total;
 #pragma unroll
-            for (int c = 0; c < C; ++c) shares[c] = quotient(T(1), squares[c]), total = c ? total + shares[c] : shares[c];
+            for (int c = 0; c < C; ++c) {
+                shares[c] = quotient(T(1), squares[c]);
+                total = c ? total + shares[c] : shares[c];
+            }
             total = NOTED ? quotient(staging.notes[place].at[1], staging.notes[place].at[0]) : group.sum(total);
             const T root = staging.weights[place], factor = quotient(root, total);
             greatest = fmax(greatest, total);
@@ -194,9 +197,11 @@ struct Puller {
                 const T share = exp2(-rule.exponent * levels[c]);
                 shares = c ? shares + share : share;
             }
-            shares = fmax(quick_log2(NOTED ? staging.notes[place].at[1] : group.sum(shares)), T(0));
-            const T factor = fma(-rule.m, shares, staging.weights[place]);
-            const T cost = factor + shares, cost_level = cost + quick_log2(nearest);
+            shares = NOTED ? staging.notes[place].at[1] : group.sum(shares);
+            const T log_shares = fmax(quick_log2(shares), T(0));
+            const T factor = fma(-rule.m, log_shares, staging.weights[place]);
+            // The row adds nearest * 2^cost to J.
+            const T cost = factor + log_shares, cost_level = cost + quick_log2(nearest);
             bool rises = cost_level > objective.top;
 #pragma unroll
             for (int c = 0; c < C; ++c) {
@@ -262,12 +267,13 @@ struct Puller {
 template <typename T, int D, bool NOTED>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 && D <= 4 ? 2 : 1)
 fuzzy_step_points(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
-                  i64 from, i64 to, double* partials, i64 first_range, i64 n_ranges, const i64* status, int k,
-                  const T* __restrict__ batch, double m, const T* __restrict__ notes, int first_chunk, int lanes) {
+                  i64 first_block, i64 from, i64 to, double* partials, i64 first_range, i64 n_ranges,
+                  const i64* status, int k, const T* __restrict__ batch, double m, const T* __restrict__ notes,
+                  int first_chunk, int lanes) {
     typedef Puller<T, D, NOTED> Own;
     __shared__ typename Own::Memory memory;
     if (is_frozen(status)) return;
-    const Slice slice(n, range_rows, from, to);
+    const Slice slice(n, range_rows, first_block, from, to);
     const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);  // shows the compiler that its lanes agree
     Own own{rows, weights, reinterpret_cast<const Point<T, 2>*>(notes) + (NOTED ? blockIdx.y * n : 0),
             d, NOTED ? int(first_chunk + blockIdx.z) * lanes * Own::C : 0, k,
@@ -282,7 +288,8 @@ fuzzy_step_points(const T* __restrict__ rows, const double* __restrict__ weights
     for (i64 first = slice.begin; first < slice.end; first += run) {
         const int count = slice.rows_from(first, run);
         if (m != 2 || !own.sum_quickly(staging, first, count)) own.sum_safely(staging, first, count, rule);
-        own.flush(memory, own_partial(partials, first_range, n_ranges, i64(k) * (d + 1) + 1), from || first > slice.begin);
+        double* out = own_partial(partials, first_range + first_block, n_ranges, i64(k) * (d + 1) + 1);
+        own.flush(memory, out, from || first > slice.begin);
     }
 }
 
@@ -311,7 +318,8 @@ note_shares_points(const T* __restrict__ rows, i64 n, int d, i64 first_block, in
 
 // Turns (n, k) squared distances into memberships, in place. `lanes` threads share a row. `power` is 1 / (m - 1).
 template <typename T>
-__global__ void __launch_bounds__(TILE_THREADS) to_memberships(T* values, i64 n, i64 k, i64 lanes, bool is_two, double power) {
+__global__ void __launch_bounds__(TILE_THREADS)
+to_memberships(T* values, i64 n, i64 k, i64 lanes, bool is_two, double power) {
     const i64 row = global_thread() / lanes, columns = row < n ? k : 0;
     const int lane = threadIdx.x % int(lanes);
     const T exponent = power;

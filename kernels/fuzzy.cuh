@@ -38,7 +38,8 @@ __device__ __forceinline__ T log2_of(double weight) {
     if (sizeof(T) == 8) return log2(T(weight));
     const i64 bits = __double_as_longlong(weight);
     const int exponent = int(bits >> 52) & 0x7ff;
-    return exponent ? T(exponent - 1023) + log2(__int_as_float(0x3f800000 | (int(bits >> 29) & 0x7fffff))) : -infinity<T>();
+    const float mantissa = __int_as_float(0x3f800000 | (int(bits >> 29) & 0x7fffff));
+    return exponent ? T(exponent - 1023) + log2(mantissa) : -infinity<T>();
 }
 
 // A `level` stands for a pull and rises with it. With m = 2 it is the pull's square root: no power is needed.
@@ -100,10 +101,13 @@ struct Shares {
     }
 };
 
-// The rows `from` to `to` of a block's range. Later slices add to the sums of earlier ones.
-struct Slice : Range {
-    __device__ __forceinline__ Slice(i64 n, i64 range_rows, i64 from, i64 to) : Range(n, range_rows) {
-        end = lesser(end, begin + to);
-        begin += from;
-    }
+// The rows `from` to `to` of a block's range, which is counted from `first_block` on. Later slices add to the sums
+// of earlier ones.
+struct Slice {
+    i64 begin, end;
+
+    __device__ __forceinline__ Slice(i64 n, i64 range_rows, i64 first_block, i64 from, i64 to)
+        : begin((first_block + blockIdx.x) * range_rows + from), end(lesser(n, begin - from + to)) {}
+
+    __device__ __forceinline__ int rows_from(i64 first, int most) const { return int(lesser<i64>(most, end - first)); }
 };

@@ -107,8 +107,9 @@ note_shares_tiles(const T* __restrict__ rows, i64 n, int d, i64 first_block, int
 template <typename T, int SHAPE, bool M_IS_TWO>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
 fuzzy_step_tiles(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
-                 i64 from, i64 to, double* partials, i64 first_range, i64 n_ranges, const i64* status, int k,
-                 const T* __restrict__ batch, double m, const T* __restrict__ notes, int first_chunk) {
+                 i64 first_block, i64 from, i64 to, double* partials, i64 first_range, i64 n_ranges,
+                 const i64* status, int k, const T* __restrict__ batch, double m, const T* __restrict__ notes,
+                 int first_chunk) {
     typedef TileOf<T, SHAPE> Shape;
     typedef Rule<T, M_IS_TWO> Power;
     constexpr int LANES = Shape::COLUMNS / 4, R = Shape::ROWS * LANES / TILE_THREADS;
@@ -123,11 +124,11 @@ fuzzy_step_tiles(const T* __restrict__ rows, const double* __restrict__ weights,
     __shared__ double units[Shape::COLUMNS];
     __shared__ double objectives[TILE_THREADS];  // here, as the registers are full
     if (is_frozen(status)) return;
-    const Slice slice(n, range_rows, from, to);
+    const Slice slice(n, range_rows, first_block, from, to);
     const Power rule(m);
     const int center = (first_chunk + blockIdx.z) * Shape::COLUMNS, n_centers = lesser(k - center, int(Shape::COLUMNS));
     const T* centers = batch + (i64(blockIdx.y) * k + center) * d;
-    double* out = own_partial(partials, first_range, n_ranges, i64(k) * (d + 1) + 1);
+    double* out = own_partial(partials, first_range + first_block, n_ranges, i64(k) * (d + 1) + 1);
 
     objectives[threadIdx.x] = 0;
     for (i64 first = slice.begin; first < slice.end; first += Shape::ROWS) {
@@ -139,9 +140,11 @@ fuzzy_step_tiles(const T* __restrict__ rows, const double* __restrict__ weights,
         if (threadIdx.x < Shape::ROWS) {
             const bool real = threadIdx.x < count;
             const i64 row = first + lesser<int>(threadIdx.x, count - 1);
-            const Point<T, 2> note = notes ? reinterpret_cast<const Point<T, 2>*>(notes)[blockIdx.y * n + row] : staged[threadIdx.x];
+            const Point<T, 2> note =
+                notes ? reinterpret_cast<const Point<T, 2>*>(notes)[blockIdx.y * n + row] : staged[threadIdx.x];
             const double* weight = weights ? weights + row : nullptr;
-            if (real && !center) objectives[threadIdx.x] += rule.objective(note.at[0], note.at[1]) * (weight ? *weight : 1.0);
+            if (real && !center)
+                objectives[threadIdx.x] += rule.objective(note.at[0], note.at[1]) * (weight ? *weight : 1.0);
             staged[threadIdx.x] = {{note.at[0], real ? rule.factor(note.at[1], weight) : T(Power::NO_PULL)}};
         }
         __syncthreads();

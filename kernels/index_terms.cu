@@ -106,12 +106,14 @@ __global__ void fuzzy_scatter(const T* __restrict__ rows, const U* __restrict__ 
         V square_top = 0;
         for (int row = 0; row < count; ++row) {
             LongSum<T> square;
-            for (i64 f = 0; f < d; ++f) square += squared_gap(rows[(first + row) * d + f], centers, f * k + cell.column);
+            for (i64 f = 0; f < d; ++f)
+                square += squared_gap(rows[(first + row) * d + f], centers, f * k + cell.column);
             const V share = shares[row * k];
             run_pulls += raised(share / top, power);
             if (square.value == 0 || share == 0) continue;
             const V scale = raised(lesser(share, square_top) / greater(share, square_top), power);
-            run_squares = share > square_top ? fma(run_squares, scale, V(square.value)) : fma(V(square.value), scale, run_squares);
+            const V term = square.value;
+            run_squares = share > square_top ? fma(run_squares, scale, term) : fma(term, scale, run_squares);
             square_top = greater(share, square_top);
         }
         *pulls += run_pulls * raised(double(top), m);

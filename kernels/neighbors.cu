@@ -153,7 +153,9 @@ __global__ void __launch_bounds__(BOX_ROWS, 4)
     constexpr int NEARBY = BOX_ROWS, TEST_WORK = BOX_ROWS * (6 * D + 20);
     const int n_chunks = int((n + BOX_ROWS - 1) / BOX_ROWS), n_groups = (n_chunks + GROUP_CHUNKS - 1) / GROUP_CHUNKS;
     const int home = int(landing ? lesser(landing[block * BOX_ROWS], n - 1) / BOX_ROWS : block);
-    const auto group_at = [=](int turn) { return outward(home / GROUP_CHUNKS, (turn - NEARBY) / GROUP_CHUNKS, n_groups); };
+    const auto group_at = [=](int turn) {
+        return outward(home / GROUP_CHUNKS, (turn - NEARBY) / GROUP_CHUNKS, n_groups);
+    };
     const auto chunk_at = [=](int turn) {
         return turn < NEARBY ? outward(home, turn, n_chunks) : group_at(turn) * GROUP_CHUNKS + turn % GROUP_CHUNKS;
     };
@@ -162,7 +164,8 @@ __global__ void __launch_bounds__(BOX_ROWS, 4)
         return chunk < n_chunks && ahead >= NEARBY / 2 && ahead < n_chunks - NEARBY / 2;
     };
     const auto is_near = [&](const T* box, T reach) {
-        return gap<Metric>(load_point<T, D>(query_boxes, 2 * block, d), load_point<T, D>(query_boxes, 2 * block + 1, d), box, d) <= reach;
+        const Point<T, D> low = load_point<T, D>(query_boxes, 2 * block, d);
+        return gap<Metric>(low, load_point<T, D>(query_boxes, 2 * block + 1, d), box, d) <= reach;
     };
     const int turns = n_chunks <= NEARBY ? n_chunks : NEARBY + n_groups * GROUP_CHUNKS;
     const auto pause = [&](int turn) {
@@ -176,7 +179,8 @@ __global__ void __launch_bounds__(BOX_ROWS, 4)
         const T reach = block_reduce(worst, Greatest());
         if (first >= NEARBY && first % GROUP_CHUNKS == 0) {
             const int turn = first + threadIdx.x * GROUP_CHUNKS, untested = first + BOX_ROWS * GROUP_CHUNKS;
-            first = block_reduce(turn >= turns || is_near(group_boxes + 2 * d * group_at(turn), reach) ? turn : untested, Least());
+            const bool stops = turn >= turns || is_near(group_boxes + 2 * d * group_at(turn), reach);
+            first = block_reduce(stops ? turn : untested, Least());
             if ((last = first) >= lesser(untested, turns)) continue;
         }
         last = lesser(turns, first < 4 ? 4 : first < NEARBY ? NEARBY : first - first % GROUP_CHUNKS + GROUP_CHUNKS);
@@ -225,7 +229,8 @@ __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
     __shared__ i64 slot[Pairs::ROWS];
     __shared__ int* own_progress;  // here, as the registers are full
     const int block = int(blocks ? blocks[first_block + blockIdx.x] : first_block + blockIdx.x);
-    const int across = int((n_queries + Pairs::ROWS - 1) / Pairs::ROWS), range = block / across, resumed = progress[block];
+    const int across = int((n_queries + Pairs::ROWS - 1) / Pairs::ROWS), range = block / across;
+    const int resumed = progress[block];
     const i64* job = jobs ? jobs + 4 * i64(block) : nullptr;
     const int first = job ? int(job[0]) : block % across * Pairs::ROWS;
     const auto heap_of = [&](int place) { return Heap<T>::in_row(distances, indices, slot[place], count); };
@@ -279,7 +284,8 @@ __global__ void merge_ranges(const T* __restrict__ values, const int* __restrict
     if (!from) heap.clear();
     for (i64 range = from / count; range * count < to; ++range) {
         const i64 first = (range * n_queries + query) * count, stop = lesser(count, to - range * count);
-        for (i64 at = greater<i64>(from - range * count, 0); at < stop; ++at) heap.offer(values[first + at], numbers[first + at]);
+        for (i64 at = greater<i64>(from - range * count, 0); at < stop; ++at)
+            heap.offer(values[first + at], numbers[first + at]);
     }
 }
 

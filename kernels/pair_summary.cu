@@ -131,7 +131,8 @@ summarise_points(const T* __restrict__ rows, const i64* __restrict__ ends, i64 n
     constexpr int ROWS = sizeof(Point<T, D>) <= PAIR_POINT_BYTES ? POINT_ROWS : POINT_ROWS / 2;
     __shared__ Point<T, D> staged[STAGED_POINTS];
     const i64 first = (first_block + blockIdx.x) * PAIR_THREADS * ROWS + threadIdx.x;
-    PairAccumulator<T, ROWS, 1> pairs{ends, per_row, carried, EXTREMES ? least : nullptr, n, first, PAIR_THREADS, cluster};
+    PairAccumulator<T, ROWS, 1> pairs{
+        ends, per_row, carried, EXTREMES ? least : nullptr, n, first, PAIR_THREADS, cluster};
     pairs.start(from);
     Point<T, D> mine[ROWS];
 #pragma unroll

@@ -75,6 +75,12 @@ def test_squares_at_the_ends_of_float32(cuda, m):
     assert_right(X, centers, m, rtol=1e-4)
 
 
+def test_a_sum_of_shares_too_large_to_invert(cuda):
+    X = np.random.default_rng(0).random((2000, 2), np.float32)
+    X[0] = 0
+    assert_right(X, np.float32([[1.5 * 2.0**-63, 0]] * 4 + [[0.5, 0.5]]), 2)
+
+
 @pytest.mark.parametrize(("d", "most"), [(2, 22), (16, 61)])
 def test_instructions_a_pair(d, most):
     # The quick loop comes first. It takes a reciprocal for each of its four centres, and one for each row.

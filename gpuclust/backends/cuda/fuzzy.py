@@ -30,16 +30,14 @@ class FuzzyPass(Pass):
         self.m, code, itemsize = float(m), self.shape.code, self.dtype.itemsize
         if code in TILES:
             self._chunk = self.shape.columns
-            self._sum = partial(FUZZY_STEP_TILES[self.dtype, code, m == 2])
+            self._sum = partial(FUZZY_STEP_TILES[self.dtype, code, m == 2], m=self.m)
             self._note = NOTE_SHARES_TILES[self.dtype, code, m == 2]
         else:
-            held = min(
-                SIZES.FUZZY_CENTERS,
-                (SIZES.FUZZY_HELD_FLOATS if itemsize == 4 else SIZES.FUZZY_HELD_DOUBLES) // code,
-            )
+            values = SIZES.FUZZY_HELD_FLOATS if itemsize == 4 else SIZES.FUZZY_HELD_DOUBLES
+            held = min(SIZES.FUZZY_CENTERS, values // code)
             lanes = ceil_div(k, held) if k <= held * WARP else _NOTED_LANES
             self._chunk = held * lanes
-            self._sum = partial(FUZZY_STEP_POINTS[self.dtype, code, k > self._chunk], lanes=lanes)
+            self._sum = partial(FUZZY_STEP_POINTS[self.dtype, code, k > self._chunk], m=self.m, lanes=lanes)
             self._note = NOTE_SHARES_POINTS[self.dtype, code, m == 2]
         self._chunks = ceil_div(k, self._chunk)
         self._pair_work = 4 * (data.n_features if code in TILES else code) + _POWER_WORK
@@ -51,27 +49,19 @@ class FuzzyPass(Pass):
         arguments, work = self._arguments(block, block.rows, status), self._chunk * self._pair_work
         grid = ceil_div(block.size, self.ranges.rows), self.starts, self._chunks
         for rows in slices(self.data, min(self.ranges.rows, block.size), work, self.shape.rows):
-            # A block has several ranges only if one launch can take them all.
             for ranges, starts, chunks in sub_grids(self.data.work_per_wait, work * len(rows), *grid):
-                assert len(ranges) == grid[0]
                 own = _of_starts(starts, batch=batch, status=status, notes=notes, partials=self.partials)
-                part = {"from": rows.start, "to": rows.stop, "first_chunk": chunks.start}
-                self._sum((grid[0], len(starts), len(chunks)), THREADS, **arguments | own | part, m=self.m)
+                own |= {"first_block": ranges.start, "first_chunk": chunks.start}
+                part = {"from": rows.start, "to": rows.stop}
+                self._sum((len(ranges), len(starts), len(chunks)), THREADS, **arguments | own | part)
 
     def _notes(self, block: Block, batch: DeviceArray, status: DeviceArray | None) -> DeviceArray:
         """Return each row's nearest squared distance and its sum of shares, for each start."""
-        notes, work = (
-            runtime.empty((self.starts, block.size, 2), self.dtype),
-            self.shape.rows * self._pair_work,
-        )
+        notes = runtime.empty((self.starts, block.size, 2), self.dtype)
+        grid, work = (ceil_div(block.size, self.shape.rows), self.starts), self.shape.rows * self._pair_work
         inputs = {"rows": block.rows, "n": block.size, "d": self.data.n_features, "k": self.k, "m": self.m}
         for centers in slices(self.data, self.k, work, self.shape.columns):
-            for blocks, starts in sub_grids(
-                self.data.work_per_wait,
-                work * len(centers),
-                ceil_div(block.size, self.shape.rows),
-                self.starts,
-            ):
+            for blocks, starts in sub_grids(self.data.work_per_wait, work * len(centers), *grid):
                 own = _of_starts(starts, batch=batch, status=status, notes=notes)
                 part = {"from": centers.start, "to": centers.stop, "first_block": blocks.start}
                 self._note((len(blocks), len(starts)), THREADS, **inputs, **own, **part)
