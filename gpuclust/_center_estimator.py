@@ -2,8 +2,10 @@
 
 import warnings
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cmp_to_key
+from functools import cmp_to_key, partial
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -12,20 +14,23 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from gpuclust._estimator import Clusterer
-from gpuclust._progress import Tick, progress
+from gpuclust._progress import Tick, progress, silent
+from gpuclust.algorithms.kmeans.batches import Summary
 from gpuclust.algorithms.kmeans.few_rows import clear_labels
 from gpuclust.algorithms.kmeans.seeding import Method
 from gpuclust.algorithms.kmeans.solve import Solution
+from gpuclust.algorithms.kmeans.weighted_means import WeightedMeans
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.arrays import to_host
 from gpuclust.backends.records import ClusterCosts
 from gpuclust.backends.source import Source
 from gpuclust.backends.space import working_dtype
 from gpuclust.backends.steps.centers import assign, label_rows, predict
-from gpuclust.backends.switch import requested_backend
+from gpuclust.backends.switch import COMPILED_ROWS, requested_backend
 from gpuclust.host.blas import serial_blas
 from gpuclust.inputs.limits import MAX_CLUSTERS
 from gpuclust.inputs.opening import (
+    check_center_values,
     check_cluster_count,
     checked_space,
     deliver,
@@ -59,6 +64,10 @@ class CenterClusterer(Clusterer):
     backend: str
     verbose: bool
     cluster_centers_: np.ndarray
+    _center_weights: np.ndarray
+    """After `fit`: each centre's pull in the user's weights. Under "cosine", times the length of its mean."""
+    _summary: Summary | None
+    """After `partial_fit`: what is kept of all rows so far."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the clusters.
@@ -86,6 +95,48 @@ class CenterClusterer(Clusterer):
             self._warn_of_idle_parameters()
             warn_of_void_rows(data, stacklevel=2)
             return self._fit_opened(data, self._plan_for(data))
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch of rows, before or after `fit`.
+
+        Each centre is the weighted mean of all the rows that it has been given, and keeps its number. A new
+        cluster takes the number of the least useful centre once that lowers the SSE of all rows so far. Until
+        `n_clusters` distinct rows have come, spare centres repeat others. `labels_` and the other per-row or
+        summed attributes describe this batch.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Any number of rows, held in any way that `fit` takes. They are not kept.
+        y : ignored
+            Present for pipelines.
+        sample_weight : array-like of shape (n_samples,), optional
+            How much each row counts, on the scale of the earlier weights.
+
+        Returns
+        -------
+        self
+            The updated estimator.
+        """
+        self._check_parameters()
+        first, k = not hasattr(self, "cluster_centers_"), int(self.n_clusters)
+        if not first and k != len(self.cluster_centers_):
+            raise ValueError(f"n_clusters={k}, but the model has {len(self.cluster_centers_)}. Call fit.")
+        with self._fitting(X, reset=first) as table, serial_blas():
+            check_center_values(k, table.values.shape[1])
+            summary = None if first else self._summary or Summary(self._fitted_means(), np.arange(k))
+            known = self._given_centers(table) if summary is None else summary.parts.means
+            opening = self._opening(self._batch_backend(table, summary))
+            data = open_data(table, sample_weight=sample_weight, centers=known, **opening)
+            if first:
+                require_observations(data, table, every_column=False)
+            warn_of_void_rows(data, stacklevel=2)
+            if data.weights is not None and not data.weights.any():
+                return self._store_empty_batch(data)
+            summary = summary or self._first_summary(data)
+            streams = partial(self._batch_streams, summary.schedule.batches)
+            self._summary = self._learn(data, summary, streams)
+        return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Find the clusters, and return `labels_`.
@@ -146,6 +197,63 @@ class CenterClusterer(Clusterer):
     @abstractmethod
     def _store(self, data: Source, trained: Source, solution: Any) -> None:
         """Set the fitted attributes for all rows, from the solution on the `trained` ones."""
+
+    @abstractmethod
+    def _learn(self, data: Source, summary: Summary, streams: Callable[[], RandomStreams]) -> Summary:
+        """Learn from a batch, set the fitted attributes, and return the new summary."""
+
+    def _store_empty_batch(self, data: Source) -> Self:
+        """Describe a batch in which no row has anything to compare, and learn nothing."""
+        self.labels_ = deliver(
+            data, data.run(label_rows, data.space.centers_to_working(self.cluster_centers_))
+        )
+        self.objective_ = 0.0
+        return self
+
+    def _fitted_means(self) -> WeightedMeans:
+        return WeightedMeans(self.cluster_centers_.astype(np.float64), self._center_weights)
+
+    def _batch_streams(self, number: int) -> RandomStreams:
+        return check_seed(self.random_state).child("batch", number)
+
+    def _batch_backend(self, table: Table, summary: Summary | None) -> str | None:
+        """Return the back end to stay on. Many small batches are as worth compiling for as one large one."""
+        if summary is None or table.values.shape[0] >= COMPILED_ROWS:
+            return None
+        return (
+            "numba" if self.backend_ == "numpy" and summary.schedule.rows >= COMPILED_ROWS else self.backend_
+        )
+
+    def _first_summary(self, data: Source) -> Summary:
+        """Return the centres to start from, without weight: given ones, or those of the first batch alone."""
+        k, plan, streams = int(self.n_clusters), self._plan_for(data), check_seed(self.random_state)
+        rows = data.choose_rows(k, streams.rng("first batch"))
+        if isinstance(plan.init, np.ndarray):
+            centers = plan.init
+        elif len(rows) < k:
+            centers = data.take(np.resize(rows, k))
+        else:
+            centers = self._first_centers(self._training_rows(data, streams), plan, streams)
+            centers = centers[_ascending(centers)] if isinstance(self.init, str) else centers
+        return Summary(WeightedMeans.at(centers).to_user(data.space), np.arange(k))
+
+    def _first_centers(self, data: Source, plan: Any, streams: RandomStreams) -> np.ndarray:
+        return self._solve(data, int(self.n_clusters), plan, streams, silent).centers
+
+    def _store_batch(self, data: Source, clusters: WeightedMeans, before: Any = None) -> ClusterCosts:
+        """Set a batch's attributes from working means, and return its costs. `before` are old centres."""
+        space = data.space
+        if (
+            before is not None and before.dtype.itemsize > space.dtype.itemsize
+        ):  # a coarse batch rounds nothing
+            space = replace(space, dtype=before.dtype)
+        self.cluster_centers_ = space.centers_to_user(space.centers_from_means(clusters.means))
+        labels, costs = data.run(assign, data.space.centers_to_working(self.cluster_centers_))
+        self.labels_, self.backend_, self.n_iter_ = deliver(data, labels), data.backend, 1
+        ends = self.cluster_centers_ if before is None else before, self.cluster_centers_
+        self.center_history_ = np.array(ends, self.cluster_centers_.dtype)
+        self._center_weights = clusters.weights * space.weight_unit
+        return costs
 
     def _warn_of_idle_parameters(self) -> None:
         """Warn of parameters that a fit cannot obey."""
@@ -262,6 +370,8 @@ class CenterClusterer(Clusterer):
         for stored, step in zip(self.center_history_, path, strict=True):
             stored[:] = space.centers_to_user(step[order])
         self.n_iter_ = int(run.n_iter[start])
+        masses = np.maximum(costs.weight - space.unit_centers * costs.cost / 2, 0)
+        self._center_weights, self._summary = masses * space.weight_unit, None
         self.backend_ = data.backend
         self.n_features_in_ = data.n_features
         return centers, costs
@@ -277,7 +387,7 @@ class CenterClusterer(Clusterer):
 
 
 def _ascending(centers: np.ndarray) -> np.ndarray:
-    """Return the order of centres by first feature, then by the next on a tie."""
+    """Return the order of centres by first feature, then by the next on a tie. Repeats come last."""
     order = np.argsort(centers[:, 0], kind="stable")
     if np.diff(centers[order, 0]).all():
         return order
@@ -286,4 +396,6 @@ def _ascending(centers: np.ndarray) -> np.ndarray:
         first = (centers[one] != centers[other]).argmax()
         return float(centers[one, first]) - float(centers[other, first])
 
-    return np.array(sorted(order.tolist(), key=cmp_to_key(compare)))  # type: ignore[arg-type]
+    ranked = sorted(order.tolist(), key=cmp_to_key(compare))  # type: ignore[arg-type]
+    repeats = [False, *(not compare(*pair) for pair in pairwise(ranked))]
+    return np.array(ranked)[np.argsort(repeats, kind="stable")]

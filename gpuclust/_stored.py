@@ -13,15 +13,17 @@ from gpuclust.algorithms.flame.links import Links
 from gpuclust.algorithms.flame.neighborhoods import Graph
 from gpuclust.algorithms.flame.outliers import OutlierLimits
 from gpuclust.algorithms.flame.solve import FlamePlan
+from gpuclust.algorithms.kmeans.batches import Schedule, Summary
+from gpuclust.algorithms.kmeans.weighted_means import WeightedMeans
 from gpuclust.backends.arrays import place_of, to_host
 
 FORMAT_VERSION = 2
 
 _SHARED = "labels_ backend_ n_features_in_ _columns"
-_CENTERS = f"{_SHARED} cluster_centers_ center_history_ n_iter_ objective_"
+_CENTERS = f"{_SHARED} cluster_centers_ center_history_ n_iter_ objective_ _center_weights _summary"
 ATTRIBUTES = {
     "KMeans": f"{_CENTERS} inertia_",
-    "FuzzyCMeans": f"{_CENTERS} m_ memberships_ objective_history_",
+    "FuzzyCMeans": f"{_CENTERS} m_ memberships_ objective_history_ _pulls",
     "FLAME": f"{_SHARED} memberships_ n_clusters_ n_neighbors_ support_indices_ outlier_indices_ density_ "
     "search_ _metric _rows _graph _links _coarse_graph _coarse_links _outlier_limits _plan",
     "BestK": f"{_SHARED} best_k_ best_estimator_ scores_ suggestions_ has_structure_ variance_shares_ index_ "
@@ -36,20 +38,42 @@ RECORDS: dict[str, tuple[type, str]] = {
     "_coarse_links": (Links, "left right distance"),
     "_outlier_limits": (OutlierLimits, "count distance"),
     "_plan": (FlamePlan, "n_neighbors outlier_threshold by_distance tol power n_features"),
+    "_summary": (Summary, "parts owners schedule"),
+    "parts": (WeightedMeans, "means weights observed"),
+    "schedule": (Schedule, "batches rows error surplus cheapest_merge reviewed_weight"),
+    "_pulls": (WeightedMeans, "means weights observed"),
 }
-"""Attributes that are private objects or None. Each object is stored as a dictionary of just these fields."""
+"""Attributes and fields that are private objects or None. Each is stored as a dictionary of these fields."""
 
 
 def stored(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Return an estimator's attributes in the current format."""
-    state = {name: _on_host(value) for name, value in attributes.items()}
-    for name in _records_in(state):
-        state[name] = {field: _on_host(getattr(state[name], field)) for field in RECORDS[name][1].split()}
-    return state | {"_format_version": FORMAT_VERSION}
+    return {name: _plain(name, value) for name, value in attributes.items()} | {
+        "_format_version": FORMAT_VERSION
+    }
 
 
-def _on_host(value: Any) -> Any:
+def _plain(name: str, value: Any) -> Any:
+    if name in RECORDS and value is not None:
+        return {field: _plain(field, getattr(value, field)) for field in RECORDS[name][1].split()}
     return value if place_of(value) == "host" else to_host(value)
+
+
+def _restored(state: Mapping[str, Any]) -> dict[str, Any]:
+    records = {name: value for name, value in state.items() if name in RECORDS and value is not None}
+    return {**state, **{name: RECORDS[name][0](**_restored(value)) for name, value in records.items()}}
+
+
+def _weights_of_format_1(state: Mapping[str, Any]) -> np.ndarray:
+    """Return the centres' weights from what the rows left. Their own weights were not stored."""
+    n, k = len(state["labels_"]), len(state["cluster_centers_"])
+    weights = np.bincount(state["labels_"], minlength=k).astype(np.float64)
+    if state.get("memberships_") is not None:
+        weights = (state["memberships_"].astype(np.float64) ** state["m_"]).sum(axis=0)
+    if state["metric"] == "cosine":  # the length of a mean of unit rows follows from their squared error
+        error = state.get("inertia_", state["objective_"]) / (n if "inertia_" in state else weights.sum())
+        weights *= np.clip(1 - error / 2, 0.01, 1)
+    return weights
 
 
 def _upgrade_format_1(state: dict[str, Any], kinds: Collection[str]) -> None:
@@ -58,6 +82,10 @@ def _upgrade_format_1(state: dict[str, Any], kinds: Collection[str]) -> None:
         state |= {"effort": 1.0, "algorithm": "lloyd", "copy_x": True}
     if "CenterClusterer" in kinds:
         state["nan_policy"] = "raise"
+        if fitted:
+            state |= {"_center_weights": _weights_of_format_1(state), "_summary": None}
+    if "FuzzyCMeans" in kinds and fitted:
+        state["_pulls"] = None
     if "FLAME" in kinds:
         state["search"] = "exact"
         if fitted:  # without outlier limits, `predict` sets no new row aside
@@ -77,8 +105,4 @@ def loaded(state: dict[str, Any], kinds: Collection[str]) -> dict[str, Any]:
         )
     if version < 2:
         _upgrade_format_1(state, kinds)
-    return state | {name: RECORDS[name][0](**state[name]) for name in _records_in(state)}
-
-
-def _records_in(state: Mapping[str, Any]) -> list[str]:
-    return [name for name in RECORDS if state.get(name) is not None]
+    return _restored(state)

@@ -2,7 +2,9 @@
 
 import math
 import warnings
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -10,11 +12,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._center_estimator import CenterClusterer
 from gpuclust._estimator import members_above
-from gpuclust._progress import Tick
-from gpuclust.algorithms.fuzzy.solve import FuzzyPlan, FuzzySolution, solve_cmeans
+from gpuclust._progress import Tick, silent
+from gpuclust.algorithms.fuzzy.batches import learn_fuzzy
+from gpuclust.algorithms.fuzzy.solve import TESTABLE_ROWS_A_CLUSTER, FuzzyPlan, FuzzySolution, solve_cmeans
+from gpuclust.algorithms.kmeans.batches import Summary, learn
+from gpuclust.algorithms.kmeans.solve import KMeansPlan, solve_kmeans
+from gpuclust.algorithms.kmeans.weighted_means import WeightedMeans
 from gpuclust.algorithms.random_streams import RandomStreams
+from gpuclust.backends.records import FuzzySums
 from gpuclust.backends.source import Source
+from gpuclust.backends.steps.centers import cluster_costs
 from gpuclust.backends.steps.fuzzy import fuzzy_memberships, fuzzy_sums, memberships_output
+from gpuclust.backends.steps.runs import Stopping
 from gpuclust.inputs.limits import MAX_STARTS
 from gpuclust.inputs.opening import deliver, warn_of_void_rows
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, is_auto
@@ -97,6 +106,9 @@ class FuzzyCMeans(CenterClusterer):
     """
 
     _title = "fuzzy c-means"
+    m_: float
+    _pulls: WeightedMeans | None
+    """After `partial_fit`: the centres' means, with the sums of w u^m as their weights."""
 
     def __init__(
         self,
@@ -218,28 +230,84 @@ class FuzzyCMeans(CenterClusterer):
 
     def _store(self, data: Source, trained: Source, solution: FuzzySolution) -> None:
         centers, _ = self._store_centers(data, trained, solution)
-        self.m_: float = solution.m
-        self.objective_ = self._objective(data, centers)
-        last = self.objective_ if trained is data else self._objective(trained, centers)
-        earlier = data.space.cost(np.array(solution.run.objectives[solution.start][1:]))
-        self.objective_history_ = np.append(earlier, last)
+        self.m_, self._pulls = solution.m, None
+        sums = self._store_memberships(data, centers, solution.run.objectives[solution.start])
+        if trained is not data:
+            self.objective_history_[-1] = self._objective(trained, centers)
+        pulls = (
+            np.linalg.norm(sums.completed(centers[None]).total, axis=2)
+            if data.space.unit_centers
+            else sums.weight
+        )
+        self._center_weights = pulls[0] * data.space.weight_unit
+        if not self._warn_of_collapse(solution, stacklevel=4):
+            self._warn_of_missing_clusters(len({center.tobytes() for center in centers}))
+
+    def _store_memberships(self, data: Source, centers: np.ndarray, objectives: list[float]) -> FuzzySums:
+        sums = data.run(fuzzy_sums, centers[None], self.m_)
+        self.objective_history_ = data.space.cost(np.append(objectives[1:], sums.objective))
+        self.objective_ = float(self.objective_history_[-1])
         self.memberships_ = (
             deliver(data, data.run(fuzzy_memberships, centers, self.m_)) if self.keep_memberships else None
         )
+        return sums
+
+    def _first_centers(self, data: Source, plan: FuzzyPlan, streams: RandomStreams) -> np.ndarray:
+        # The summary is that of k-means. `_learn` goes on from its centres, as a fit does.
+        init = "k-means++" if isinstance(plan.init, str) and plan.init == "k-means" else plan.init
+        return solve_kmeans(data, int(self.n_clusters), KMeansPlan(init), streams).centers
+
+    def _learn(self, data: Source, summary: Summary, streams: Callable[[], RandomStreams]) -> Summary:
+        self._require_room(data)
+        space, k, before = data.space, int(self.n_clusters), getattr(self, "cluster_centers_", None)
+
+        def error_of(clusters: WeightedMeans) -> float:
+            return float(data.run(cluster_costs, space.centers_from_means(clusters.means)[None]).cost.sum())
+
+        hard = learn(data, summary, k, streams, error_of)
+        old = (
+            WeightedMeans.at(hard.clusters.means)
+            if before is None
+            else (self._pulls or self._fitted_means()).to_working(space)
+        )
+        m = getattr(self, "m_", 2.0) if is_auto(self.m) else float(self.m)
+        if (
+            data.n_rows >= TESTABLE_ROWS_A_CLUSTER * k
+            and hard.clusters.weights.sum() > 3 * summary.parts.weights.sum() / space.weight_unit
+        ):
+            # Most of all rows so far are in this batch, so it can say which m keeps the centres apart.
+            plan = replace(self._plan_for(data), init=space.centers_from_means(hard.clusters.means))
+            solution = self._solve(data, k, plan, streams(), silent)
+            m = solution.m
+            # One batch without clusters says nothing of those to come.
+            self._warn_of_collapse(replace(solution, no_clusters=False), stacklevel=3)
+        threshold = (self.tol * hard.summary.schedule.error * space.scale) ** 2 if self.tol else -1.0
+        pulls, self.m_, run = learn_fuzzy(
+            data, old, hard, m, is_auto(self.m), Stopping(self.max_iter, threshold)
+        )
+        self._store_batch(data, pulls, before)
+        self._store_memberships(data, space.centers_to_working(self.cluster_centers_), run.objectives[0])
+        self._pulls, self.n_iter_ = pulls.to_user(space), int(run.n_iter[0])
+        return hard.summary
+
+    def _store_empty_batch(self, data: Source) -> Self:
+        self._store_memberships(data, data.space.centers_to_working(self.cluster_centers_), [])
+        return super()._store_empty_batch(data)
+
+    def _warn_of_collapse(self, solution: FuzzySolution, stacklevel: int) -> bool:
         if solution.no_clusters:
             warnings.warn(
-                f"X has no clusters that keep {self.n_clusters} centres apart: at m={self.m_:g} they "
+                f"X has no clusters that keep {self.n_clusters} centres apart: at m={solution.m:g} they "
                 "collapsed onto one another, as they do on noise, so the memberships say little. "
                 "A lower m would give even noise confident members.",
                 ConvergenceWarning,
-                stacklevel=5,
+                stacklevel=stacklevel + 1,
             )
         elif solution.safe_m:
             warnings.warn(
-                f"With m={self.m_:g}, centres collapsed onto one another, so the memberships say little. "
+                f"With m={solution.m:g}, centres collapsed onto one another, so the memberships say little. "
                 f'Use m="auto", or try m={solution.safe_m:.5g}.',
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=stacklevel + 1,
             )
-        else:
-            self._warn_of_missing_clusters(len({center.tobytes() for center in centers}))
+        return solution.no_clusters or bool(solution.safe_m)

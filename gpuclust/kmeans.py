@@ -1,8 +1,9 @@
 """The k-means estimator."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -10,11 +11,15 @@ from sklearn.utils import Tags
 
 from gpuclust._center_estimator import CenterClusterer
 from gpuclust._progress import Tick
+from gpuclust.algorithms.kmeans.batches import Summary, learn
 from gpuclust.algorithms.kmeans.clusters import LocalRun
 from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.algorithms.kmeans.solve import OBJECTIVES, KMeansPlan, Solution, solve_kmeans
+from gpuclust.algorithms.kmeans.weighted_means import WeightedMeans
 from gpuclust.algorithms.random_streams import RandomStreams
+from gpuclust.backends.records import ClusterCosts
 from gpuclust.backends.source import Source
+from gpuclust.backends.space import Space
 from gpuclust.backends.steps.centers import cluster_costs
 from gpuclust.backends.steps.distances import center_distances
 from gpuclust.inputs.limits import MAX_STARTS
@@ -219,12 +224,27 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
             # The exact labels have emptied a cluster, which Lloyd's algorithm refills.
             refilled = lloyd(trained, solution.centers[None], replace(solution.run.stopping, max_iter=2))
             _, costs = self._store_centers(data, trained, Solution(refilled, 0))
-        space = data.space
+        self._store_costs(data.space, costs)
+        self._warn_of_missing_clusters(int(np.count_nonzero(costs.weight)))
+
+    def _learn(self, data: Source, summary: Summary, streams: Callable[[], RandomStreams]) -> Summary:
+        before = getattr(self, "cluster_centers_", None)
+
+        def store(clusters: WeightedMeans) -> float:
+            self._store_costs(data.space, costs := self._store_batch(data, clusters, before))
+            return float(costs.cost.sum())
+
+        return learn(data, summary, int(self.n_clusters), streams, store).summary
+
+    def _store_empty_batch(self, data: Source) -> Self:
+        self.inertia_ = 0.0
+        return super()._store_empty_batch(data)
+
+    def _store_costs(self, space: Space, costs: ClusterCosts) -> None:
         self.inertia_ = float(space.cost(costs.cost.sum()))
         self.objective_ = float(space.cost(OBJECTIVES[self.objective](costs.cost, costs.weight)))
         if self.objective == "variance":
             self.objective_ /= space.weight_unit
-        self._warn_of_missing_clusters(int(np.count_nonzero(costs.weight)))
 
     @property
     def _n_features_out(self) -> int:

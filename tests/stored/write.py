@@ -34,6 +34,9 @@ if __name__ == "__main__":
         "best_k": BestK(k_range=range(2, 6), random_state=0),
         "best_k_fuzzy": BestK(FuzzyCMeans(), k_range=range(2, 6), random_state=0),
     }
+    for model in models.values():
+        model.fit(X)
+    models["fuzzy_batches"] = FuzzyCMeans(3, random_state=0).partial_fit(X[:60]).partial_fit(X[60:])
     for name, model in models.items():
-        (folder / f"{name}.pickle").write_bytes(pickle.dumps(model.fit(X), protocol=4))
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(model, protocol=4))
         np.savez_compressed(folder / f"{name}.npz", X=X[:20] + 0.1, **behaviour(model, X[:20] + 0.1))

@@ -65,7 +65,8 @@ class FuzzySolution(Solution):
     """Whether the centres collapsed at the floor of m, and no valleys give cause to go below it."""
 
 
-def _lower(m: float) -> float:
+def lowered(m: float) -> float:
+    """Return the next fuzzifier to try."""
     return round(1 + 0.6 * (m - 1), 6)
 
 
@@ -94,12 +95,12 @@ def solve_cmeans(
     def lower_until_apart(rows: Source, starts: np.ndarray, m: float, stopping: Stopping) -> FuzzySolution:
         while True:
             # From k-means centres, a collapse can be seen coming and need not be run to its slow end.
-            give_up = hard is starts and m != floor and _lower(m) >= LEAST_AUTO_M
+            give_up = hard is starts and m != floor and lowered(m) >= LEAST_AUTO_M
             solution = _best_start(rows, starts, least_gaps, m, stopping, tick, give_up)
             solution.no_clusters = solution.collapsed and m == floor and not has_groups()
-            if solution.no_clusters or not solution.collapsed or _lower(m) < LEAST_AUTO_M:
+            if solution.no_clusters or not solution.collapsed or lowered(m) < LEAST_AUTO_M:
                 return solution
-            m = floor if m > floor > _lower(m) else _lower(m)
+            m = floor if m > floor > lowered(m) else lowered(m)
 
     trial = replace(stopping, keep_path=False)
     if plan.m is None:
@@ -114,7 +115,7 @@ def solve_cmeans(
         return lower_until_apart(data, starts, m, stopping)
     solution = _best_start(data, starts, least_gaps, plan.m, stopping, tick, give_up=False)
     if solution.collapsed and plan.advise:
-        solution.safe_m = min(2.0, _lower(plan.m))
+        solution.safe_m = min(2.0, lowered(plan.m))
         # A run of a fixed length should not take several times as long for the sake of its warning.
         if plan.tol:
             solution.safe_m = lower_until_apart(sample, hard, solution.safe_m, trial).m

@@ -1,0 +1,89 @@
+"""Means with their weights: all that is kept of rows that have gone by."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpuclust.algorithms.kmeans.clusters import Clusters
+from gpuclust.backends.index_records import one_hot
+from gpuclust.backends.records import CenterSums, GappedSums
+from gpuclust.backends.space import Space
+from gpuclust.host.screen import squared_norms
+
+
+@dataclass(frozen=True)
+class WeightedMeans:
+    """Float64 means, which are not of length 1 even where centres are. One without weight marks a place."""
+
+    means: np.ndarray
+    weights: np.ndarray
+    observed: np.ndarray | None = None
+    """The weight behind each value of `means`, once some rows have had missing cells."""
+
+    @classmethod
+    def at(cls, points: np.ndarray) -> "WeightedMeans":
+        """Return places that no row has reached yet."""
+        return cls(points.astype(np.float64), np.zeros(len(points)))
+
+    def to_working(self, space: Space) -> "WeightedMeans":
+        """Convert from the user's units."""
+        means = self.means if space.origin is None else self.means - space.origin
+        return self._scaled(means, space.scale, 1 / space.weight_unit)
+
+    def to_user(self, space: Space) -> "WeightedMeans":
+        """Convert to the user's units."""
+        scaled = self._scaled(self.means, 1 / space.scale, space.weight_unit)
+        return scaled if space.origin is None else replace(scaled, means=scaled.means + space.origin)
+
+    def plus(self, sums: CenterSums) -> "WeightedMeans":
+        """Add one start's sums of new rows."""
+        weight, total = sums.weight[0], sums.total[0]
+        new = sums.observed[0] if isinstance(sums, GappedSums) else weight[:, None]
+        both = self._behind + new
+        means = self.means + (total - new * self.means) / np.where(both > 0, both, np.inf)
+        gapped = self.observed is not None or isinstance(sums, GappedSums)
+        if gapped and not both.all():  # a cell that a cluster has never had takes the mean of all clusters
+            seen = both.sum(axis=0)
+            overall = (both * means).sum(axis=0) / np.where(seen > 0, seen, 1)
+            means = np.where(
+                (both > 0) | (seen == 0) | (both.sum(axis=1, keepdims=True) == 0), means, overall
+            )
+        return WeightedMeans(means, self.weights + weight, both if gapped else None)
+
+    def pooled(self, groups: np.ndarray, count: int) -> "WeightedMeans":
+        """Return the mean of each group. One without weight lies on its first member."""
+        members, first = one_hot(groups, np.ones(len(groups)), count), np.zeros(count, np.intp)
+        first[groups[::-1]] = np.arange(len(groups))[::-1]
+        # Offsets from the first member keep a lone member's bits, and a far cluster's digits.
+        anchors, behind = self.means[first], members @ self._behind
+        offsets = members @ (self._behind * (self.means - anchors[groups]))
+        means = anchors + offsets / np.where(behind > 0, behind, np.inf)
+        weights = np.bincount(groups, self.weights, count)
+        return WeightedMeans(means, weights, None if self.observed is None else behind)
+
+    def joined(self, later: "WeightedMeans") -> "WeightedMeans":
+        """Return these means, followed by the `later` ones."""
+        both, observed = (self, later), None
+        if self.observed is not None or later.observed is not None:
+            observed = np.concatenate([np.broadcast_to(part._behind, part.means.shape) for part in both])
+        means = np.concatenate([part.means for part in both])
+        return WeightedMeans(means, np.append(self.weights, later.weights), observed)
+
+    def __getitem__(self, chosen: Any) -> "WeightedMeans":
+        observed = None if self.observed is None else self.observed[chosen]
+        return WeightedMeans(self.means[chosen], self.weights[chosen], observed)
+
+    def as_clusters(self, space: Space) -> Clusters:
+        """Return working means as the search's clusters. A place resists merging as an average one does."""
+        weights = np.where(self.weights > 0, self.weights, self.weights.mean())
+        resultant = weights * np.sqrt(squared_norms(self.means)) if space.unit_centers else None
+        return Clusters(space.centers_from_means(self.means), weights, None, 0.0, resultant=resultant)
+
+    @property
+    def _behind(self) -> np.ndarray:
+        return self.weights[:, None] if self.observed is None else self.observed
+
+    def _scaled(self, means: np.ndarray, scale: float, weight_scale: float) -> "WeightedMeans":
+        observed = None if self.observed is None else self.observed * weight_scale
+        return WeightedMeans(means if scale == 1 else means * scale, self.weights * weight_scale, observed)
