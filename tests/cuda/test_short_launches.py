@@ -3,6 +3,9 @@
 The budgets are scaled down, so that small data needs many launches. The emulator counts the multiply-adds.
 """
 
+import itertools
+import math
+
 import numpy as np
 import pytest
 
@@ -35,6 +38,22 @@ def assert_bounded(monkeypatch, kernels, call, block_work, rtol=0.0, each=2):
     assert max(each * counts.sum() for _, counts in launches) <= 1.5 * launch_work
     for ours, theirs in zip(found, expected, strict=True):
         assert_close(ours, theirs, rtol)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("n_blocks", "length", "work"), [(3, 2**31, 1e4), (10**5, 10**5, 1e4), (99, 99, 1e7)]
+)
+def test_the_real_budgets_on_a_slow_card(monkeypatch, dtype, n_blocks, length, work):
+    # 14 multiprocessors of 64 lanes at 1 GHz, with float64 at 1/64 of that.
+    slowdown = 64 if dtype == "float64" else 1
+    monkeypatch.setattr(runtime, "multiprocessors", lambda: 14)
+    monkeypatch.setattr(runtime, "slowdown", lambda dtype: slowdown)
+    with emulation():
+        data = open_data(np.eye(2, dtype=dtype), backend="cuda")
+        parts = itertools.islice(slices.sliced_launches(data, n_blocks, length, work), 1000)
+        turns = [math.ceil(grid / 14) * (part["to"] - part["from"]) for grid, part in parts]
+    assert 0 < max(turns) * work * slowdown / 64e9 < 0.2
 
 
 @pytest.mark.parametrize(

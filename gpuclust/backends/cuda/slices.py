@@ -13,10 +13,8 @@ import numpy as np
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.source import DeviceSource
 
-BLOCK_WORK = 1e9
-"""float32 instructions of one block. A multiprocessor of a slow gaming card issues about 1e11 a second."""
-_SLOWEST_DOUBLES = 32
-"""It is this much slower in float64. Newer ones are 64 times slower, but twice as wide."""
+BLOCK_WORK = runtime.WORK_PER_MULTIPROCESSOR / 10
+"""float32 instructions of one block. With ten blocks a multiprocessor, the last ones leave little idle."""
 MOST_BUDGET = 10**9
 """Of a block that counts its work, and of one step of that work. The kernels count in 32 bits."""
 _GRID_LIMITS = 2**31 - 1, 65_535, 65_535
@@ -24,7 +22,7 @@ _GRID_LIMITS = 2**31 - 1, 65_535, 65_535
 
 def slices(data: DeviceSource, length: int, work_each: float, multiple: int = 1) -> Iterator[range]:
     """Cut what each block has to walk through, with waits between. The cut depends on the shape alone."""
-    work = work_each * (_SLOWEST_DOUBLES if data.space.dtype.itemsize == 8 else 1)
+    work = work_each * (runtime.GAMING_SLOWDOWN if data.space.dtype.itemsize == 8 else 1)
     step = multiple * max(1, int(BLOCK_WORK / work / multiple))
     for first in range(0, length, step):
         if first:

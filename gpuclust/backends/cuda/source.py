@@ -225,16 +225,6 @@ class DeviceSource(Source):
                     self._convert(rows, None, rows := working[:count])
                 yield Block(span.start, rows, arrived.get("weights"))
 
-    def launches(self, n: int, block_rows: int, work_per_row: float) -> Iterator[tuple[int, int]]:
-        """Cut long work on `n` rows, with waits between: yield each launch's first row and its blocks."""
-        # A launch with fewer blocks than fill the GPU would end no sooner.
-        affordable = int(self.work_per_wait / (work_per_row * block_rows))
-        step = block_rows * max(2 * runtime.multiprocessors(), affordable)
-        for top in range(0, n, step):
-            if top:
-                runtime.wait()
-            yield top, ceil_div(min(step, n - top), block_rows)
-
     def per_row(
         self,
         fill: Callable[[Block, DeviceArray], None],
