@@ -5,7 +5,7 @@ import numpy as np
 from gpuclust.backends.dense import DenseSource
 from gpuclust.backends.numba.centers import LEAST_RANGE_WORK, row_work
 from gpuclust.backends.numba.jit import kernel
-from gpuclust.backends.numba.simd import lane_count, lanes, sqrt, store_first, widen
+from gpuclust.backends.numba.simd import lane_count, lanes, per_line, prefetch, sqrt, store_first, widen
 from gpuclust.backends.numba.tiles import distances_to_six, tiled
 from gpuclust.backends.space import Distance
 from gpuclust.backends.steps import distances as steps
@@ -26,6 +26,8 @@ def write_distances(
 ) -> None:
     """Write columns `start` to `stop` of `out`, which are the rows in `tiles`."""
     for first in range(0, len(rows), 6):
+        for ahead in range((first + 12) * rows.shape[1], (first + 18) * rows.shape[1], per_line(rows)):
+            prefetch(rows, ahead)
         for column in range(start, stop, lanes(rows)):
             six = distances_to_six(tiles, (column - start) * rows.shape[1], rows, first, manhattan)
             for j in range(6):
