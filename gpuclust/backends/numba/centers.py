@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuclust.backends.dense import Block, DenseSource, read_only
 from gpuclust.backends.numba import nearest as loops
-from gpuclust.backends.numba.labelling import Labeller, own_squares
+from gpuclust.backends.numba.labelling import SCREENED_FEATURES, Labeller, own_squares
 from gpuclust.backends.numba.simd import lane_count
 from gpuclust.backends.records import CenterSums
 from gpuclust.backends.space import TINY, Space, working_dtype
@@ -67,7 +67,7 @@ def _labels(block: Block, centers: np.ndarray) -> np.ndarray:
 @steps.nearest.on("numba")
 def nearest(block: Block, centers: np.ndarray) -> tuple[np.ndarray, ...]:
     labels = np.zeros(block.size, np.int32)
-    if len(centers) == 1:
+    if len(centers) == 1 and centers.shape[1] >= SCREENED_FEATURES:
         return labels, own_squares(block.rows, centers, labels)
     return labels, block.source.kept(Labeller).label(block.span, block.rows, centers, labels, measured=True)
 
