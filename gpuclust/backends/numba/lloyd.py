@@ -1,4 +1,4 @@
-"""Lloyd runs that remember each row's label and bounds, so that a step handles only rows that may move."""
+"""Lloyd runs that remember each row's label, so that a step sums only the rows that moved."""
 
 from collections.abc import Callable
 from functools import partial
