@@ -7,6 +7,7 @@ from gpuclust.backends.switch import available_backends, use_backend
 from gpuclust.flame import FLAME
 from gpuclust.fuzzy import FuzzyCMeans
 from gpuclust.kmeans import KMeans
+from gpuclust.many import fit_many
 from gpuclust.selection import BestK
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "KMeans",
     "available_backends",
     "datasets",
+    "fit_many",
     "metrics",
     "plot",
     "show_config",

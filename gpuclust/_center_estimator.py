@@ -23,8 +23,8 @@ from gpuclust.algorithms.kmeans.weighted_means import WeightedMeans
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.arrays import to_host
 from gpuclust.backends.records import ClusterCosts
-from gpuclust.backends.source import Source
-from gpuclust.backends.space import working_dtype
+from gpuclust.backends.source import Executor, Source
+from gpuclust.backends.space import Space, working_dtype
 from gpuclust.backends.steps.centers import assign, label_rows, predict
 from gpuclust.backends.switch import COMPILED_ROWS, requested_backend
 from gpuclust.host.blas import serial_blas
@@ -53,6 +53,8 @@ class CenterClusterer(Clusterer):
     """
 
     _title: str
+    _executor: Executor | None = None
+    """Set by `fit_many` during a fit, to run the steps in place of the back end's own."""
 
     n_clusters: int
     init: Any
@@ -91,6 +93,7 @@ class CenterClusterer(Clusterer):
             check_cluster_count(table, self.n_clusters)
             given = self._given_centers(table)
             data = open_data(table, sample_weight=sample_weight, centers=given, **self._opening(None))
+            data.executor = self._executor or data.executor
             require_observations(data, table)
             self._warn_of_idle_parameters()
             warn_of_void_rows(data, stacklevel=2)
@@ -234,7 +237,7 @@ class CenterClusterer(Clusterer):
             centers = data.take(np.resize(rows, k))
         else:
             centers = self._first_centers(self._training_rows(data, streams), plan, streams)
-            centers = centers[_ascending(centers)] if isinstance(self.init, str) else centers
+            centers = centers[ascending(centers)] if isinstance(self.init, str) else centers
         return Summary(WeightedMeans.at(centers).to_user(data.space), np.arange(k))
 
     def _first_centers(self, data: Source, plan: Any, streams: RandomStreams) -> np.ndarray:
@@ -358,7 +361,7 @@ class CenterClusterer(Clusterer):
     ) -> tuple[np.ndarray, ClusterCosts]:
         """Number the clusters, label all rows, and return the working centres with their costs."""
         run, start, space, centers = solution.run, solution.start, data.space, solution.centers
-        order = _ascending(centers) if isinstance(self.init, str) else np.arange(len(centers))
+        order = ascending(centers) if isinstance(self.init, str) else np.arange(len(centers))
         self.cluster_centers_ = space.centers_to_user(centers[order])
         # Labels come from the stored centres, rounding and numbering included, so that `predict` agrees.
         centers = space.centers_to_working(self.cluster_centers_)
@@ -370,8 +373,7 @@ class CenterClusterer(Clusterer):
         for stored, step in zip(self.center_history_, path, strict=True):
             stored[:] = space.centers_to_user(step[order])
         self.n_iter_ = int(run.n_iter[start])
-        masses = np.maximum(costs.weight - space.unit_centers * costs.cost / 2, 0)
-        self._center_weights, self._summary = masses * space.weight_unit, None
+        self._center_weights, self._summary = center_masses(costs, space), None
         self.backend_ = data.backend
         self.n_features_in_ = data.n_features
         return centers, costs
@@ -386,7 +388,12 @@ class CenterClusterer(Clusterer):
             )
 
 
-def _ascending(centers: np.ndarray) -> np.ndarray:
+def center_masses(costs: ClusterCosts, space: Space) -> np.ndarray:
+    """Return the value of `_center_weights`."""
+    return np.maximum(costs.weight - space.unit_centers * costs.cost / 2, 0) * space.weight_unit
+
+
+def ascending(centers: np.ndarray) -> np.ndarray:
     """Return the order of centres by first feature, then by the next on a tie. Repeats come last."""
     order = np.argsort(centers[:, 0], kind="stable")
     if np.diff(centers[order, 0]).all():

@@ -206,7 +206,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
             warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def _plan_for(self, data: Source) -> KMeansPlan:
-        init = self._working_init(data)
+        return self._plan_with(self._working_init(data))
+
+    def _plan_with(self, init: Any) -> KMeansPlan:
         named = isinstance(init, str)
         refine = named if is_auto(self.refine) else bool(self.refine)
         unrefined_starts = 10 if callable(init) or (named and init == "random") else 1

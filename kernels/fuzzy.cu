@@ -266,14 +266,15 @@ struct Puller {
 // A group has `lanes` lanes. The grid's z, from `first_chunk` on, counts chunks of as many centres as those hold.
 template <typename T, int D, bool NOTED>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 && D <= 4 ? 2 : 1)
-fuzzy_step_points(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
+fuzzy_step_points(const T* __restrict__ rows, const i64* spans, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
                   i64 first_block, i64 from, i64 to, double* partials, i64 first_range, i64 n_ranges,
                   const i64* status, int k, const T* __restrict__ batch, double m, const T* __restrict__ notes,
                   int first_chunk, int lanes) {
     typedef Puller<T, D, NOTED> Own;
     __shared__ typename Own::Memory memory;
     if (is_frozen(status)) return;
-    const Slice slice(n, range_rows, first_block, from, to);
+    const Slice slice(table_rows(n, spans), range_rows, first_block, from, to);
+    rows += table_begin(spans) * d;
     const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);  // shows the compiler that its lanes agree
     Own own{rows, weights, reinterpret_cast<const Point<T, 2>*>(notes) + (NOTED ? blockIdx.y * n : 0),
             d, NOTED ? int(first_chunk + blockIdx.z) * lanes * Own::C : 0, k,
@@ -296,14 +297,16 @@ fuzzy_step_points(const T* __restrict__ rows, const double* __restrict__ weights
 // Takes the centres `from` to `to` into the Shares of the rows, from block `first_block` on.
 template <typename T, int D, bool M_IS_TWO>
 __global__ void __launch_bounds__(TILE_THREADS, 2)
-note_shares_points(const T* __restrict__ rows, i64 n, int d, i64 first_block, int from, int to, const i64* status,
+note_shares_points(const T* __restrict__ rows, const i64* spans, i64 n, int d, i64 first_block, int from, int to, const i64* status,
                    int k, const T* __restrict__ batch, double m, T* notes) {
     typedef PointRows<T, D> Shape;
     __shared__ typename Shape::Staging staging;
     if (is_frozen(status)) return;
     const Rule<T, M_IS_TWO> rule(m);
     const i64 first = (first_block + blockIdx.x) * Shape::ROWS;
-    const int count = int(lesser<i64>(Shape::ROWS, n - first));
+    const int count = int(lesser<i64>(Shape::ROWS, table_rows(n, spans) - first));
+    if (count <= 0) return;
+    rows += table_begin(spans) * d;
     Point<T, 2>* own = reinterpret_cast<Point<T, 2>*>(notes) + blockIdx.y * n + first;
     Shares<T> shares[Shape::P];
 #pragma unroll

@@ -82,7 +82,7 @@ __device__ __forceinline__ void take_in(const Shape& tile, int n_centers, const 
 // Takes the centres `from` to `to` into the Shares of the rows, from block `first_block` on.
 template <typename T, int SHAPE, bool M_IS_TWO>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
-note_shares_tiles(const T* __restrict__ rows, i64 n, int d, i64 first_block, int from, int to, const i64* status,
+note_shares_tiles(const T* __restrict__ rows, const i64* spans, i64 n, int d, i64 first_block, int from, int to, const i64* status,
                   int k, const T* __restrict__ batch, double m, T* notes) {
     typedef TileOf<T, SHAPE> Shape;
     __shared__ typename Shape::Staging staging;
@@ -90,7 +90,9 @@ note_shares_tiles(const T* __restrict__ rows, i64 n, int d, i64 first_block, int
     if (is_frozen(status)) return;
     const Rule<T, M_IS_TWO> rule(m);
     const i64 first = (first_block + blockIdx.x) * Shape::ROWS;
-    const int count = int(lesser<i64>(Shape::ROWS, n - first));
+    const int count = int(lesser<i64>(Shape::ROWS, table_rows(n, spans) - first));
+    if (count <= 0) return;
+    rows += table_begin(spans) * d;
     Point<T, 2>* own = reinterpret_cast<Point<T, 2>*>(notes) + blockIdx.y * n + first;
     if (from && threadIdx.x < Shape::ROWS) staged[threadIdx.x] = own[lesser<int>(threadIdx.x, count - 1)];
     for (int center = from; center < to; center += Shape::COLUMNS) {
@@ -106,7 +108,7 @@ note_shares_tiles(const T* __restrict__ rows, i64 n, int d, i64 first_block, int
 // The grid's z, from `first_chunk` on, counts tiles of centres.
 template <typename T, int SHAPE, bool M_IS_TWO>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
-fuzzy_step_tiles(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
+fuzzy_step_tiles(const T* __restrict__ rows, const i64* spans, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
                  i64 first_block, i64 from, i64 to, double* partials, i64 first_range, i64 n_ranges,
                  const i64* status, int k, const T* __restrict__ batch, double m, const T* __restrict__ notes,
                  int first_chunk) {
@@ -124,7 +126,8 @@ fuzzy_step_tiles(const T* __restrict__ rows, const double* __restrict__ weights,
     __shared__ double units[Shape::COLUMNS];
     __shared__ double objectives[TILE_THREADS];  // here, as the registers are full
     if (is_frozen(status)) return;
-    const Slice slice(n, range_rows, first_block, from, to);
+    const Slice slice(table_rows(n, spans), range_rows, first_block, from, to);
+    rows += table_begin(spans) * d;
     const Power rule(m);
     const int center = (first_chunk + blockIdx.z) * Shape::COLUMNS, n_centers = lesser(k - center, int(Shape::COLUMNS));
     const T* centers = batch + (i64(blockIdx.y) * k + center) * d;

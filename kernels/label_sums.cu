@@ -5,14 +5,14 @@
 // A block a range, where the table fits.
 template <typename T, bool WEIGHTED>
 __global__ void __launch_bounds__(TILE_THREADS, 3)
-sum_in_table(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
+sum_in_table(const T* __restrict__ rows, const i64* spans, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
              double* partials, i64 first_range, i64 n_ranges, const i64* status, int k, i64 start_stride,
              const int* __restrict__ labels, int groups, int pitch) {
     constexpr int PIECE = 1 << 16;  // keeps the table's offsets within an int
     if (is_frozen(status)) return;
-    const Range range(n, range_rows);
+    const Range range(table_rows(n, spans), range_rows);
     LabelTable table(k, d, WEIGHTED, groups, pitch);
-    rows += blockIdx.y * start_stride;
+    rows += start_stride ? blockIdx.y * start_stride : table_begin(spans) * d;
     labels += blockIdx.y * n;
     __syncthreads();
     for (i64 first = range.begin; first < range.end; first += PIECE) {
@@ -28,21 +28,24 @@ sum_in_table(const T* __restrict__ rows, const double* __restrict__ weights, i64
 // For any k and d. A warp takes `held` labels and SLAB * WARP features. It queues those labels' rows as it finds
 // them in the range, and adds them in row order. With `changed`, which has an entry for each start, range and
 // label, only the sums whose entry is `stamp` are made anew; the others are left from the step before.
+// With very many labels, finding the rows would cost more than adding them. Then `order` lists all starts' rows by
+// start, range and label, and those of each begin at its entry of `bounds`. The sums are the same.
 template <typename T, bool WEIGHTED>
 __global__ void __launch_bounds__(TILE_THREADS, 2)
-sum_by_warps(const T* __restrict__ rows, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
+sum_by_warps(const T* __restrict__ rows, const i64* spans, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
              double* partials, i64 first_range, i64 n_ranges, const i64* status, int k, i64 start_stride,
-             const int* __restrict__ labels, int held, const int* __restrict__ changed, int stamp) {
+             const int* __restrict__ labels, int held, const int* __restrict__ changed, int stamp,
+             const i64* __restrict__ order, const i64* __restrict__ bounds) {
     constexpr int WARPS = TILE_THREADS / WARP, SCANNED = 4, BATCH = 32 / sizeof(T), FEATURES = SLAB * WARP;
     __shared__ double all_cells[WARPS][WARP_CELLS];
     __shared__ int queues[WARPS][(SCANNED + 1) * WARP];
     if (is_frozen(status)) return;
-    const Range range(n, range_rows);
-    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, size = int(range.end - range.begin);
+    const Range range(table_rows(n, spans), range_rows);
+    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     const int slabs = (d + FEATURES - 1) / FEATURES, pitch = lesser(d, int(FEATURES)) + 1;
     double* cells = all_cells[warp];
     int* queue = queues[warp];
-    rows += blockIdx.y * start_stride + range.begin * d;
+    rows += (start_stride ? blockIdx.y * start_stride : table_begin(spans) * d) + range.begin * d;
     labels += blockIdx.y * n + range.begin;
     if (changed) changed += (blockIdx.y * n_ranges + first_range + blockIdx.x) * k;
     const auto is_due = [&](int label) { return !changed || changed[label] == stamp; };
@@ -56,16 +59,34 @@ sum_by_warps(const T* __restrict__ rows, const double* __restrict__ weights, i64
         if (!__any_sync(ALL_LANES, any_due)) continue;
         for (int i = lane; i < count * pitch; i += WARP) cells[i] = 0;
 
+        const i64 segment = (i64(blockIdx.y) * gridDim.x + blockIdx.x) * k + low;
+        const i64* listed = order ? order + bounds[segment] : order;
+        const int size = int(order ? bounds[segment + count] - bounds[segment] : range.end - range.begin);
         for (int first = 0, queued = 0; first < size; first += SCANNED * WARP) {
-            int label[SCANNED];
+            int row[SCANNED];
+            unsigned place[SCANNED];  // of the row's label among this warp's
+            bool any = false;
 #pragma unroll
-            for (int b = 0; b < SCANNED; ++b) label[b] = first + b * WARP + lane < size ? labels[first + b * WARP + lane] : -1;
+            for (int b = 0; b < SCANNED; ++b) row[b] = first + b * WARP + lane, place[b] = count;
+            if (order) {
 #pragma unroll
-            for (int b = 0; b < SCANNED; ++b) {
-                const bool own = unsigned(label[b] - low) < unsigned(count) && is_due(label[b]);
-                const unsigned votes = __ballot_sync(ALL_LANES, own);
-                if (own) queue[queued + __popc(votes & ((1u << lane) - 1))] = first + b * WARP + lane;
-                queued += __popc(votes);
+                for (int b = 0; b < SCANNED; ++b)
+                    if (row[b] < size) place[b] = labels[row[b] = int(listed[row[b]] - blockIdx.y * n - range.begin)] - low;
+            } else {
+#pragma unroll
+                for (int b = 0; b < SCANNED; ++b)
+                    if (row[b] < size) place[b] = labels[row[b]] - low;
+            }
+#pragma unroll
+            for (int b = 0; b < SCANNED; ++b) any |= place[b] < count;
+            if (__any_sync(ALL_LANES, any)) {
+#pragma unroll
+                for (int b = 0; b < SCANNED; ++b) {
+                    const bool own = place[b] < count && is_due(low + place[b]);
+                    const unsigned votes = __ballot_sync(ALL_LANES, own);
+                    if (own) queue[queued + __popc(votes & ((1u << lane) - 1))] = row[b];
+                    queued += __popc(votes);
+                }
             }
             if (queued < WARP && first + SCANNED * WARP < size) continue;
             __syncwarp();

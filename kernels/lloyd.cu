@@ -9,9 +9,9 @@
 // the first runs, a block a range. `path` gets the centres after each step.
 template <typename T, int SHAPE, bool WEIGHTED>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 && SHAPE != WIDE_TILE ? 2 : 1)
-lloyd_steps(const T* rows, const double* weights, i64 n, int d, i64 range_rows, double* partials, i64 first_range,
+lloyd_steps(const T* rows, const i64* spans, const double* weights, i64 n, int d, i64 range_rows, double* partials, i64 first_range,
             i64 n_ranges, i64* status, int k, T* batch, int groups, int pitch, int* counters, int steps,
-            double* all_sums, int lanes, bool unit_length, i64 max_iter, double threshold, i64* n_iter, T* path) {
+            double* all_sums, int lanes, bool unit_length, i64 max_iter, const double* thresholds, i64* n_iter, T* path) {
     typedef Assigner<T, SHAPE> Shape;
     __shared__ typename Shape::Staging staging;
     __shared__ int labels[Shape::ROWS];
@@ -23,10 +23,10 @@ lloyd_steps(const T* rows, const double* weights, i64 n, int d, i64 range_rows, 
         if (is_frozen(status)) return false;
         T* centers = batch + i64(blockIdx.y) * k * d;
         if (phase % 3 == 0) {
-            const Range range(n, range_rows, task);
+            const Range range(table_rows(n, spans), range_rows, task);
             LabelTable table(k, d, WEIGHTED, groups, pitch);
             const int size = int(range.end - range.begin);
-            const T* tile = rows + range.begin * d;
+            const T* tile = rows + (table_begin(spans) + range.begin) * d;
             for (int first = 0; first < size; first += Shape::ROWS, tile += Shape::ROWS * d) {
                 const int count = lesser(size - first, int(Shape::ROWS));
                 Shape shape;  // its first barrier also ends the clearing of the table
@@ -47,7 +47,7 @@ lloyd_steps(const T* rows, const double* weights, i64 n, int d, i64 range_rows, 
             add_ranges(partials + blockIdx.y * n_ranges * width, n_ranges, width, task * WARP, sums);
         } else {
             T* trace = path ? path + (i64(phase / 3) * gridDim.y + blockIdx.y) * k * d : path;
-            conclude(move_centers(sums, k, d, 0, k, lanes, unit_length, false, centers, trace), max_iter, threshold,
+            conclude(move_centers(sums, k, d, 0, k, lanes, unit_length, false, centers, trace), max_iter, thresholds,
                      status, n_iter);
         }
         return true;
@@ -58,18 +58,19 @@ lloyd_steps(const T* rows, const double* weights, i64 n, int d, i64 range_rows, 
 // distances. Very many centres take several launches, each of `span` centres, which carry on from those `costs`.
 template <typename T, int SHAPE>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
-assign_rows(const T* __restrict__ rows, i64 n, i64 d, const i64* status, i64 k, const T* __restrict__ batch,
+assign_rows(const T* __restrict__ rows, const i64* spans, i64 n, int d, const i64* status, i64 k, const T* __restrict__ batch,
             i64 first_block, int first_center, int span, int* __restrict__ labels, T* __restrict__ costs) {
     typedef Assigner<T, SHAPE> Shape;
     __shared__ typename Shape::Staging staging;
     if (is_frozen(status)) return;
-    const Range range(n, Shape::ROWS, first_block + blockIdx.x);
+    const Range range(table_rows(n, spans), Shape::ROWS, first_block + blockIdx.x);
+    if (range.end <= range.begin) return;
+    const int count = int(range.end - range.begin);
     const i64 offset = blockIdx.y * n + range.begin;
     Shape shape;
-    shape.run(staging, false, rows + range.begin * d, int(range.end - range.begin), d,
+    shape.run(staging, false, rows + (table_begin(spans) + range.begin) * d, count, d,
               batch + (blockIdx.y * k + first_center) * d, span, [&](int row, const Closest<T>& closest) {
-                  if (range.begin + row >= range.end) return;
-                  if (first_center && !(closest.best < costs[offset + row])) return;
+                  if (row >= count || (first_center && !(closest.best < costs[offset + row]))) return;
                   labels[offset + row] = first_center + closest.label;
                   if (costs) costs[offset + row] = closest.best;
               });

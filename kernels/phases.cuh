@@ -22,7 +22,11 @@ __device__ __forceinline__ void run_phases(int* counters, int begin, int end, Ta
             for (task = taken; phase < end && task >= earlier + tasks_of(phase); ++phase) earlier += tasks_of(phase);
             if (phase == end) return;
             if (threadIdx.x == 0) {
-                while (*static_cast<volatile int*>(counters + 1) < earlier) __nanosleep(40);
+                while (*static_cast<volatile int*>(counters + 1) < earlier) {
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
+                    __nanosleep(40);
+#endif
+                }
                 __threadfence();
             }
             __syncthreads();

@@ -28,9 +28,10 @@ find_farthest(const T* __restrict__ rows, const double* __restrict__ weights, co
               i64 d, int lanes, const T* __restrict__ centers, i64 first_row, u64* farthest) {
     const RowLanes at(n, lanes);
     const int label = labels[at.place];
-    const double square = at.square(rows + at.place * d, centers + label * d, d);
+    const double square = widened(at.square(rows + at.place * d, centers + label * d, d));
     if (!at.writes || (weights && !(weights[at.place] > 0))) return;
-    atomicMax(farthest + label, u64(__double_as_longlong(square)) >> 32 << 32 | ~unsigned(first_row + at.place));
+    const u64 key = u64(__double_as_longlong(square)) >> 32 << 32 | ~unsigned(first_row + at.place);
+    if (key > farthest[label]) atomicMax(farthest + label, key);  // an old value only costs a needless atomic
 }
 
 // Each cluster's first cut faces its farthest row, and its levels are the centre and halfway to that row. Without

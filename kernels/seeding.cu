@@ -5,7 +5,7 @@
 constexpr int SEED_ROWS = TileOf<float, NARROW_TILE>::ROWS;
 
 // A block takes one tile of rows. For each trial, it writes the rows' squared distances to the nearest chosen
-// row if that trial were taken, (starts, trials, n), and their weighted sums, (starts, trials, tiles).
+// row if that trial were taken, (trials, n), and their weighted sums, (trials, tiles).
 // Before the first choice, at step -1, every row counts as being at distance 1. `rows` begin at `first_row` of the n.
 template <typename T>
 __device__ __forceinline__ void try_candidates(i64 number, const T* rows, i64 first_row, const double* weights, i64 n,
@@ -15,19 +15,19 @@ __device__ __forceinline__ void try_candidates(i64 number, const T* rows, i64 fi
     __shared__ typename Shape::Staging staging;
     __shared__ double of_warp[TILE_THREADS / WARP][Shape::COLUMNS];
     const Range range(n - first_row, SEED_ROWS, number);
-    const i64 start = blockIdx.y, count = range.end - range.begin, tried = step > 0 ? trials : 1;
+    const i64 count = range.end - range.begin, tried = step > 0 ? trials : 1;
     const i64 offset = first_row + range.begin, tiles = (n + SEED_ROWS - 1) / SEED_ROWS;
-    squares += start * trials * n + offset;
+    squares += offset;
     T before[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-        before[i] = step > 0 && Shape::row(i) < count ? squares[winners[start] * n + Shape::row(i)] : infinity<T>();
+        before[i] = step > 0 && Shape::row(i) < count ? squares[*winners * n + Shape::row(i)] : infinity<T>();
 
     for (i64 first = 0; first < tried; first += Shape::COLUMNS) {
         Shape tile;
         if (step >= 0)  // its barriers also put every read above before the writes below
             tile.template compute<Squared>(staging, rows + range.begin * d, count,
-                                           candidates + (start * trials + first) * d, tried - first, d);
+                                           candidates + first * d, tried - first, d);
         double sum[4] = {};
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
@@ -43,7 +43,7 @@ __device__ __forceinline__ void try_candidates(i64 number, const T* rows, i64 fi
         }
         Shape::reduce_columns(of_warp, sum, Plus());
         if (threadIdx.x < Shape::COLUMNS && first + threadIdx.x < tried)
-            sums[(start * trials + first + threadIdx.x) * tiles + offset / SEED_ROWS] =
+            sums[(first + threadIdx.x) * tiles + offset / SEED_ROWS] =
                 Shape::column_total(of_warp, threadIdx.x, Plus());
     }
 }
@@ -82,9 +82,7 @@ __device__ __forceinline__ void choose_candidate(const T* rows, const double* we
                                                  const double* draws, i64 k, i64* positions, i64* chosen) {
     double* totals = dynamic_shared<double>();
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
-    const i64 start = blockIdx.y, tiles = (n + SEED_ROWS - 1) / SEED_ROWS, tried = step > 0 ? trials : 1;
-    sums += start * trials * tiles;
-    positions += start * trials;
+    const i64 tiles = (n + SEED_ROWS - 1) / SEED_ROWS, tried = step > 0 ? trials : 1;
     for (i64 trial = warp; trial < tried; trial += warps) {
         double total = 0;
 #pragma unroll 4
@@ -97,29 +95,33 @@ __device__ __forceinline__ void choose_candidate(const T* rows, const double* we
     for (i64 trial = 1; trial < tried; ++trial)
         if (totals[trial] < totals[winner]) winner = trial;
     if (threadIdx.x == 0 && step >= 0) {
-        winners[start] = winner;
-        chosen[start * k + step] = positions[winner];
+        *winners = winner;
+        chosen[step] = positions[winner];
     }
     if (step + 1 == k) return;
     __syncthreads();
 
-    squares += (start * trials + winner) * n;
+    squares += winner * n;
     for (i64 trial = warp; trial < (step >= 0 ? trials : 1); trial += warps) {
-        double target = draws[(start * k + step + 1) * trials + trial] * totals[winner];
+        double target = draws[(step + 1) * trials + trial] * totals[winner];
         const i64 first = SEED_ROWS * locate([&](i64 tile) { return sums[winner * tiles + tile]; }, tiles, target);
         auto cost_of = [&](i64 row) { return (weights ? weights[first + row] : 1.0) * squares[first + row]; };
         const i64 row = first + locate(cost_of, lesser<i64>(SEED_ROWS, n - first), target);
         if (lane == 0) positions[trial] = row;
-        for (i64 f = lane; rows && f < d; f += WARP) candidates[(start * trials + trial) * d + f] = rows[row * d + f];
+        for (i64 f = lane; rows && f < d; f += WARP) candidates[trial * d + f] = rows[row * d + f];
     }
 }
 
 // Phase 2 (step + 1) tries the candidates of a step, and the next phase chooses. The grid's y is the start.
 template <typename T>
-__global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
-seed_plus_plus(int* counters, int begin, int end, const T* rows, i64 first_row, const double* weights, i64 n, i64 d,
+__global__ void __launch_bounds__(TILE_THREADS, 1)
+seed_plus_plus(int* counters, int begin, int end, const T* rows, const i64* spans, i64 first_row, const double* weights, i64 n, i64 d,
                i64 trials, T* candidates, i64* winners, T* squares, double* sums, const double* draws, i64 k,
                i64* positions, i64* chosen) {
+    const i64 start = blockIdx.y;
+    candidates += start * trials * d, positions += start * trials, draws += start * k * trials, chosen += start * k;
+    squares += start * trials * n, sums += start * trials * ((n + SEED_ROWS - 1) / SEED_ROWS), winners += start;
+    if (spans) rows += table_begin(spans) * d, n = table_rows(n, spans);
     const auto tasks = [&](int phase) { return phase % 2 ? 1 : int((n + SEED_ROWS - 1) / SEED_ROWS); };
     run_phases(counters ? counters + 2 * blockIdx.y : counters, begin, end, tasks, [&](int phase, int task) {
         const int step = phase / 2 - 1;

@@ -84,6 +84,14 @@ struct Range {
     __device__ __forceinline__ int rows_from(i64 first, int most) const { return int(lesser<i64>(most, end - first)); }
 };
 
+// In a stack of tables, `spans` holds the first row and the end of each start's own, and n is the most rows of any.
+// Arrays with an entry for each start and row keep that pitch. Without a stack, every start sees all n rows.
+__device__ __forceinline__ i64 table_begin(const i64* spans) { return spans ? spans[2 * blockIdx.y] : 0; }
+
+__device__ __forceinline__ i64 table_rows(i64 n, const i64* spans) {
+    return spans ? spans[2 * blockIdx.y + 1] - spans[2 * blockIdx.y] : n;
+}
+
 // Partial sums are (starts, n_ranges, width). A launch covers the ranges from `first_range` on.
 __device__ __forceinline__ double* own_partial(double* partials, i64 first_range, i64 n_ranges, i64 width,
                                                i64 number = blockIdx.x) {

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from benchmarks.common import make_rows
 from benchmarks.gpu import peers
 from benchmarks.gpu.targets import Target
-from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, datasets, metrics
+from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, datasets, fit_many, metrics
 from gpuclust.backends.arrays import to_host
 
 NARROW = [(10**7, 2, 16), (10**7, 8, 64), (10**7, 16, 64)]
@@ -197,7 +198,33 @@ def default_kmeans_case(n, d, k):
     )
 
 
+def many_tables(X, k, rows):
+    tables = X[: len(X) // rows * rows].reshape(-1, rows, X.shape[1])
+    models = fit_many(KMeans(k, init="random", n_init=1, max_iter=25, refine=False, random_state=0), tables)
+    return np.array([model.cluster_centers_ for model in models])
+
+
+def sse_of_tables(X, centers):
+    tables = np.array_split(X, len(centers))[:20]
+    return sum(
+        cdist(*pair, "sqeuclidean").min(axis=1).sum() for pair in zip(tables, to_host(centers), strict=False)
+    )
+
+
 def estimator_cases(size):
+    count = min(size(10**6) // 100, 1000)
+    rows = size(10**6) // count
+    yield Case(
+        f"fit_many, {count:,} tables of {rows:,} × 16, k = 8",
+        (count * rows, 16, 8, "overlapping"),
+        many_tables,
+        {"k": 8, "rows": rows},
+        {"flash-kmeans": peers.flash_kmeans_tables},
+        Target(times=2, rivals=("flash-kmeans",)),
+        sse_of_tables,
+        tolerance=0.01,
+        beside_cpu=True,
+    )
     ks, starts = (range(2, 16), 30) if size(1000) == 1000 else (range(2, 4), 2)
     yield Case(
         f"{len(ks) * starts} fits of {size(1000):,} rows",

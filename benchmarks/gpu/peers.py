@@ -28,6 +28,12 @@ def flash_kmeans_lloyd(xp, X, k, steps):
     return batch_kmeans_Euclid(rows, k, max_iters=steps, tol=0.0, init_centroids=rows[:, :k].clone())[1][0]
 
 
+def flash_kmeans_tables(xp, X, k, rows):
+    from flash_kmeans.kmeans_triton_impl import batch_kmeans_Euclid
+
+    return batch_kmeans_Euclid(_tensor(X).view(-1, rows, X.shape[1]), k, max_iters=25, tol=0.0)[1]
+
+
 def cuml_lloyd(xp, X, k, steps):
     from cuml.cluster import KMeans
 

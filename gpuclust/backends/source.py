@@ -16,6 +16,11 @@ SMALL_VALUES = 1 << 22
 """Sparse rows that would have no more values if they were dense are treated just as dense ones are."""
 
 
+def random_rows(n_rows: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw up to `size` different positions, and return them in order."""
+    return np.sort(rng.choice(n_rows, min(size, n_rows), replace=False, shuffle=False))
+
+
 class Executor(ABC):
     """Runs steps over a source, and merges their records."""
 
@@ -112,7 +117,7 @@ class Source(ABC):
     def choose_rows(self, size: int, rng: np.random.Generator, by_weight: bool = False) -> np.ndarray:
         """Draw up to `size` different rows of positive weight, and return their positions in order."""
         if self.weights is None:
-            return np.sort(rng.choice(self.n_rows, min(size, self.n_rows), replace=False, shuffle=False))
+            return random_rows(self.n_rows, size, rng)
         pool = np.flatnonzero(self.weights)
         chance = self.weights[pool] / self.weights.sum() if by_weight else None
         return np.sort(rng.choice(pool, min(size, len(pool)), replace=False, p=chance, shuffle=False))

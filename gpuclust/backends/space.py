@@ -34,6 +34,16 @@ def working_dtype(dtype: Any) -> np.dtype:
     return np.dtype(np.float32 if narrow else np.float64)
 
 
+def surely_kept(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Return which of some tables need no origin, and are not too small to do without a scale.
+
+    The arguments are their (tables, d) means and their features' mean variances.
+    """
+    least_width = np.sqrt(variances)  # half the widest column's range is no less
+    near = np.abs(means).max(axis=1) < _FAR_OFFSET * least_width
+    return near & (least_width > 2.0 ** _SAFE_EXPONENTS[means.itemsize][0])
+
+
 @dataclass(frozen=True, eq=False)
 class Space:
     """Working values are ``(x - origin) * scale``, or normalised rows under a row metric.

@@ -124,6 +124,17 @@ FEATURES = {
     "nearest_neighbors, approximate": call(metrics.nearest_neighbors, n_neighbors=5, search="approximate"),
     "FLAME, unmerged": fit(flame(None, weights="distance")),
     "FLAME, cut": lambda data: flame().fit(data.X).cut(2),
+    **{
+        name: lambda data, model=model: {
+            number: outputs(fitted, data.X)
+            for number, fitted in enumerate(gpuclust.fit_many(model, [data.X[:70], data.X[30:]]))
+        }
+        for name, model in [
+            ("fit_many", kmeans(random_state=0)),
+            ("fit_many, plain", kmeans(refine=False, random_state=0)),
+            ("fit_many, fuzzy", cmeans(m=1.3, random_state=0)),
+        ]
+    },
     "BestK, blocks": lambda data: BestK(random_state=0).fit(data.X[:60]).scores_,
     "BestK, gap": fit(BestK(k_range=[1, 2, 3, 4], index="gap")),
     "BestK, every index": fit(search(cmeans(m=1.3), indices=list(metrics.INDICES))),

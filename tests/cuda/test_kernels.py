@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuclust.algorithms.kmeans.lloyd import lloyd
-from gpuclust.backends.cuda import shapes
+from gpuclust.backends.cuda import passes, shapes
 from gpuclust.backends.space import Distance
 from gpuclust.backends.steps.centers import assign, center_sums, cluster_costs, farthest_rows, label_rows
 from gpuclust.backends.steps.distances import all_distances
@@ -69,6 +69,16 @@ def test_hard_steps_on_a_grid_full_of_ties(cuda, n, d, k, dtype):
     )
     assert np.array_equal(drawn.index, expected.index)
     assert_close(drawn.weight, expected.weight)
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(900, 150, 40), (2500, 3, 1300)])
+def test_sorting_the_labels_changes_no_sum(cuda, monkeypatch, n, d, k):
+    X, rng = blobs(n, d, 6, spread=3, dtype="float32")[0], np.random.default_rng(n)
+    data, batch = open_data(X, backend="cuda", sample_weight=rng.random(n)), X[rng.integers(n, size=(3, k))]
+    batch[1] = lloyd(data, batch[1:2], Stopping(99, 0.0)).centers[0]  # this start ends first
+    expected = lloyd(data, batch, Stopping(4, 0.0)).centers
+    monkeypatch.setattr(passes, "SCANNING_TASKS", 0)
+    assert np.array_equal(lloyd(data, batch, Stopping(4, 0.0)).centers, expected)
 
 
 @pytest.mark.parametrize(("dtype", "m"), [("float32", 2), ("float32", 1.2), ("float64", 2), ("float64", 3)])

@@ -18,6 +18,7 @@ from gpuclust.backends.cuda import runtime, screen, screen_probe, screened_label
 from gpuclust.backends.cuda.direct_labels import label_directly
 from gpuclust.backends.cuda.screen import Frame, Halves
 from gpuclust.backends.cuda.screened_labels import ScreenedLabels, label_by_screen
+from gpuclust.backends.cuda.source import Block
 from gpuclust.backends.steps.runs import Status, Stopping, start_lloyd
 from gpuclust.inputs.opening import open_data
 from tests.emulator import emulation, to_device, to_host
@@ -109,6 +110,10 @@ def assert_identical(found, expected):
     assert [np.array_equal(*pair) for pair in zip(found, expected, strict=True)] == [True] * len(expected)
 
 
+def directly(rows, *rest):
+    label_directly(Block(0, rows, None), *rest)
+
+
 def labels_and_costs(label, X, centers):
     labels, costs = runtime.empty(len(X), np.int32), runtime.empty(len(X), X.dtype)
     label(to_device(X), to_device(centers[None]), labels, costs)
@@ -121,7 +126,7 @@ def test_labels(screened, family, n, d, k, dtype):
     rng = np.random.default_rng(n)
     X = np.ascontiguousarray(FAMILIES[family](n + k, d, rng), dtype)
     centers, X = X[:k], X[k // 2 :]
-    assert_identical(*(labels_and_costs(label, X, centers) for label in (label_by_screen, label_directly)))
+    assert_identical(*(labels_and_costs(label, X, centers) for label in (label_by_screen, directly)))
 
 
 @pytest.mark.parametrize(("n", "d", "count", "dtype"), NEIGHBOR_SHAPES)

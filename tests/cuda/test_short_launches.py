@@ -9,9 +9,11 @@ import math
 import numpy as np
 import pytest
 
-from gpuclust import FLAME, metrics, use_backend
+from gpuclust import FLAME, KMeans, metrics, use_backend
 from gpuclust.backends.cuda import runtime, shapes, slices
+from gpuclust.backends.steps.centers import center_sums
 from gpuclust.backends.steps.fuzzy import fuzzy_sums
+from gpuclust.backends.steps.seeding import seed_plus_plus
 from gpuclust.inputs.opening import open_data
 from tests.cuda.counting import count_calls
 from tests.emulator import emulation
@@ -20,7 +22,7 @@ from tests.helpers import assert_close, blobs
 MULTIPROCESSORS = 2
 
 
-def assert_bounded(monkeypatch, kernels, call, block_work, rtol=0.0, each=2):
+def assert_bounded(monkeypatch, kernels, call, block_work, rtol=0.0, each=2, by_block=True):
     """Run `call` with the usual budgets and with small ones. A multiply-add counts `each` instructions."""
     launches, launch_work = count_calls(monkeypatch, kernels), 10 * block_work * MULTIPROCESSORS
     with emulation(), use_backend("cuda"):
@@ -34,7 +36,7 @@ def assert_bounded(monkeypatch, kernels, call, block_work, rtol=0.0, each=2):
         monkeypatch.setattr(runtime, "work_per_wait", lambda dtype: launch_work)
         found = call()
     # A block that counts its work stops within one step of its budget.
-    assert max(each * counts.max() for _, counts in launches) <= 1.5 * block_work
+    assert not by_block or max(each * counts.max() for _, counts in launches) <= 1.5 * block_work
     assert max(each * counts.sum() for _, counts in launches) <= 1.5 * launch_work
     for ours, theirs in zip(found, expected, strict=True):
         assert_close(ours, theirs, rtol)
@@ -80,6 +82,35 @@ def test_neighbours_when_one_far_row_spoils_the_boxes(monkeypatch, d, count, ker
     X = np.random.default_rng(0).integers(4, size=(2500, d)).astype("float32")
     X[0] = 1e6
     assert_bounded(monkeypatch, (f"search_{kernel}",), lambda: metrics.nearest_neighbors(X, count), 1e6)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "k", "kernel"),
+    [(20_000, 4, 30, "lloyd_steps"), (3000, 16, 900, "assign_rows"), (900, 20, 700, "assign_rows")],
+)
+def test_lloyd_steps(monkeypatch, n, d, k, kernel):
+    monkeypatch.setattr(shapes, "MOST_RANGES", 2)
+    X = blobs(n, d, 5, dtype="float32")[0]
+
+    def call():
+        model = KMeans(k, init=X[:k], max_iter=3, tol=0).fit(X)
+        return model.cluster_centers_, model.labels_, model.predict(X), model.inertia_
+
+    # In the emulator one block takes all the tasks of a launch with phases.
+    assert_bounded(monkeypatch, (kernel,), call, 1e6, rtol=1e-6, by_block=kernel != "lloyd_steps")
+
+
+def test_a_task_of_a_lloyd_step(monkeypatch):
+    monkeypatch.setattr(shapes, "MOST_RANGES", 2)
+    X = blobs(20_000, 4, 5, dtype="float32")[0]
+    call = lambda: [open_data(X, backend="cuda").run(center_sums, X[None, :30]).total]  # noqa: E731
+    assert_bounded(monkeypatch, ("lloyd_steps",), call, 1e6, rtol=1e-12)
+
+
+def test_plus_plus(monkeypatch):
+    X, draws = blobs(2000, 20, 5, dtype="float32")[0], np.random.default_rng(0).random((1, 40, 5))
+    call = lambda: [open_data(X, backend="cuda").run(seed_plus_plus, draws)]  # noqa: E731
+    assert_bounded(monkeypatch, ("seed_plus_plus",), call, 1e6, by_block=False)
 
 
 def test_few_queries_with_many_neighbours(monkeypatch):

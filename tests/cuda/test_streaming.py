@@ -1,6 +1,7 @@
 """Rows that do not fit the GPU pass through it in blocks, and give the same bits."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from gpuclust.backends.cuda import pinned, runtime, source
 from gpuclust.backends.cuda.shapes import Ranges
 from gpuclust.backends.steps.centers import label_rows
 from gpuclust.inputs.opening import open_data
-from tests.emulator import emulation, to_device, to_host
+from tests.emulator import emulation, stand_in, to_device, to_host
+from tests.emulator.machine import PinnedMemory
 from tests.helpers import blobs
 
 
@@ -65,6 +67,16 @@ def test_a_block_arrives_while_the_kernels_of_the_one_before_are_queued(dtype, m
     blocks = steps.count("launch")
     assert blocks > 3
     assert steps == ["wait", *["copy", "wait", "launch"] * blocks]
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_large_rows_arrive_in_pinned_pieces(order, monkeypatch):
+    monkeypatch.setattr(pinned, "PIECE_BYTES", 5000)
+    monkeypatch.setattr(stand_in.cuda, "alloc_pinned_memory", pin := mock.Mock(wraps=PinnedMemory))
+    X = np.array(blobs(3000, 2, 3)[0], order=order)
+    with emulation():
+        assert np.array_equal(to_host(open_data(X, backend="cuda").whole()), X)
+    assert 0 < max(call.args[0] for call in pin.call_args_list) <= 5000
 
 
 def test_memory_in_another_pool_is_found():

@@ -29,9 +29,13 @@ def starting_centers(data: Source, k: int, init: Method, starts: range, streams:
     if init == "random":
         rows = np.stack([np.resize(data.choose_rows(k, rng, by_weight=True), k) for rng in rngs])
     else:
-        trials = 2 + int(math.log(k))
-        rows = data.run(seed_plus_plus, np.stack([rng.random((k, trials)) for rng in rngs]))
+        rows = data.run(seed_plus_plus, np.stack([plus_plus_draws(k, rng) for rng in rngs]))
     return data.take(rows.ravel()).reshape(len(rngs), k, -1)
+
+
+def plus_plus_draws(k: int, rng: np.random.Generator) -> np.ndarray:
+    """Return the (k, trials) uniform numbers of one greedy k-means++."""
+    return rng.random((k, 2 + int(math.log(k))))
 
 
 def plain_plus_plus(data: Source, k: int, rng: np.random.Generator) -> np.ndarray:

@@ -6,7 +6,7 @@ from functools import partial, reduce
 import numpy as np
 
 from gpuclust.backends.cuda import runtime
-from gpuclust.backends.cuda.fuzzy import FuzzyPass
+from gpuclust.backends.cuda.fuzzy import FuzzyPass, fuzzy_record
 from gpuclust.backends.cuda.lloyd import lloyd_pass
 from gpuclust.backends.cuda.packet import Packet
 from gpuclust.backends.cuda.passes import (
@@ -43,13 +43,9 @@ def starts_per_batch(data: DeviceSource, k: int) -> int:
 
 
 def _totals(data: DeviceSource, batch: np.ndarray, make: Callable[..., Pass]) -> np.ndarray:
-    def of_part(part: np.ndarray) -> np.ndarray:
-        step = make(data, len(part), part.shape[1])
-        step.run(runtime.upload(part, data.space.dtype))
-        return step.totals()
-
-    size = starts_per_batch(data, batch.shape[1])
-    return np.concatenate([of_part(batch[first : first + size]) for first in range(0, len(batch), size)])
+    size, k = starts_per_batch(data, batch.shape[1]), batch.shape[1]
+    parts = (batch[first : first + size] for first in range(0, len(batch), size))
+    return np.concatenate([make(data, len(part), k).totals_for(part) for part in parts])
 
 
 @steps.center_sums.on("cuda")
@@ -65,8 +61,7 @@ def cluster_costs(data: DeviceSource, batch: np.ndarray) -> ClusterCosts:
 
 @fuzzy.fuzzy_sums.on("cuda")
 def fuzzy_sums(data: DeviceSource, batch: np.ndarray, m: float) -> FuzzySums:
-    totals = _totals(data, batch, partial(FuzzyPass, m=m))
-    return FuzzySums.of_offsets(totals[:, :-1].reshape(*batch.shape[:2], -1), batch, totals[:, -1])
+    return fuzzy_record(_totals(data, batch, partial(FuzzyPass, m=m)), batch)
 
 
 @steps.assign.on("cuda")

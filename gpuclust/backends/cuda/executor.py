@@ -18,6 +18,7 @@ from gpuclust.backends.cuda import (  # noqa: F401
     runtime,
     scan,
     seeding,
+    stacked,
 )
 from gpuclust.backends.cuda.source import DeviceSource
 from gpuclust.backends.source import Executor

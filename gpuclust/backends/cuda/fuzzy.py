@@ -2,12 +2,15 @@
 
 from functools import partial
 
+import numpy as np
+
 from gpuclust.backends.cuda import runtime
 from gpuclust.backends.cuda.passes import Pass
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel, ceil_div
 from gpuclust.backends.cuda.shapes import POINTS, SIZES, THREADS, TILES, WARP
 from gpuclust.backends.cuda.slices import slices, sub_grids
 from gpuclust.backends.cuda.source import Block, DeviceSource
+from gpuclust.backends.records import FuzzySums
 
 FUZZY_STEP_POINTS = Kernel("fuzzy.cu", "fuzzy_step_points", FLOATS, POINTS, (True, False))
 NOTE_SHARES_POINTS = Kernel("fuzzy.cu", "note_shares_points", FLOATS, POINTS, (True, False))
@@ -50,7 +53,9 @@ class FuzzyPass(Pass):
         grid = ceil_div(block.size, self.ranges.rows), self.starts, self._chunks
         for rows in slices(self.data, min(self.ranges.rows, block.size), work, self.shape.rows):
             for ranges, starts, chunks in sub_grids(self.data.work_per_wait, work * len(rows), *grid):
-                own = _of_starts(starts, batch=batch, status=status, notes=notes, partials=self.partials)
+                own = _of_starts(
+                    starts, batch=batch, status=status, notes=notes, partials=self.partials, spans=block.spans
+                )
                 own |= {"first_block": ranges.start, "first_chunk": chunks.start}
                 part = {"from": rows.start, "to": rows.stop}
                 self._sum((len(ranges), len(starts), len(chunks)), THREADS, **arguments | own | part)
@@ -62,10 +67,15 @@ class FuzzyPass(Pass):
         inputs = {"rows": block.rows, "n": block.size, "d": self.data.n_features, "k": self.k, "m": self.m}
         for centers in slices(self.data, self.k, work, self.shape.columns):
             for blocks, starts in sub_grids(self.data.work_per_wait, work * len(centers), *grid):
-                own = _of_starts(starts, batch=batch, status=status, notes=notes)
+                own = _of_starts(starts, batch=batch, status=status, notes=notes, spans=block.spans)
                 part = {"from": centers.start, "to": centers.stop, "first_block": blocks.start}
                 self._note((len(blocks), len(starts)), THREADS, **inputs, **own, **part)
         return notes
+
+
+def fuzzy_record(totals: np.ndarray, batch: np.ndarray) -> FuzzySums:
+    """Return the totals of a `FuzzyPass`."""
+    return FuzzySums.of_offsets(totals[:, :-1].reshape(*batch.shape[:2], -1), batch, totals[:, -1])
 
 
 def _of_starts(starts: range, **arrays: DeviceArray | None) -> dict[str, DeviceArray | None]:

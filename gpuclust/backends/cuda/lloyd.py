@@ -9,15 +9,16 @@ from gpuclust.backends.cuda.passes import SCREENED_CENTERS, Pass, assign_block, 
 from gpuclust.backends.cuda.runtime import FLOATS, DeviceArray, Kernel
 from gpuclust.backends.cuda.screen import Frame, Halves
 from gpuclust.backends.cuda.screened_labels import CHUNK_ROWS, LIST_BYTES, ScreenedLabels, row_work
-from gpuclust.backends.cuda.shapes import POINTS, SIZES, THREADS, TILES, Ranges, Shape, Table
+from gpuclust.backends.cuda.shapes import MOST_RANGES, POINTS, SIZES, THREADS, TILES, Ranges, Shape, Table
+from gpuclust.backends.cuda.slices import slice_length
 from gpuclust.backends.cuda.source import Block, DeviceSource
 
 LLOYD_STEPS = Kernel("lloyd.cu", "lloyd_steps", FLOATS, TILES + POINTS, (True, False))
 
 _UPDATE_BYTES = 8 * (THREADS + SIZES.WARP) + 32
 """The shared memory of ``update.cuh`` and ``phases.cuh``."""
-_SUMS_ONLY = dict.fromkeys(("counters", "all_sums", "n_iter", "path")) | dict.fromkeys(
-    ("lanes", "unit_length", "max_iter", "threshold", "steps"), 1
+_SUMS_ONLY = dict.fromkeys(("counters", "all_sums", "n_iter", "path", "thresholds")) | dict.fromkeys(
+    ("lanes", "unit_length", "max_iter", "steps"), 1
 )
 
 
@@ -29,9 +30,17 @@ def lloyd_pass(data: DeviceSource, starts: int, k: int, repeats: bool = False) -
         k, d, data.weights is not None, shape.staging_bytes + 4 * shape.rows + _UPDATE_BYTES
     )
     # The shape alone chooses how the rows are summed, so the bits are the same with and without tensor cores.
-    if table and not (k > SCREENED_CENTERS and d in screen.FEATURES and n * k * d >= screen.LEAST_WORK):
+    suits_screen = k > SCREENED_CENTERS and d in screen.FEATURES and n * k * d >= screen.LEAST_WORK
+    # A block's range has to end soon, and with very many centres its sums would then outweigh its rows.
+    most_rows = slice_length(data.space.dtype, shape.work_per_row(d, k), shape.rows)
+    if table and not suits_screen and (n <= MOST_RANGES * most_rows or 16 * k <= most_rows):
         return FusedPass(data, starts, k, table)
-    if repeats and data.resident is not None and screens_labels(n, k, d, data.space.dtype, repeats):
+    if (
+        repeats
+        and data.spans is None
+        and data.resident is not None
+        and screens_labels(n, k, d, data.space.dtype, repeats)
+    ):
         kept = n * (Halves.row_bytes(d) + 12 * starts) + min(n, CHUNK_ROWS) * LIST_BYTES
         if 2 * kept <= runtime.free_bytes():
             return BoundedPass(data, starts, k)
@@ -47,15 +56,14 @@ class FusedPass(Pass):
 
     def _cut(self, sizes: tuple[int, int, int, int], row_work: float) -> Ranges:
         # One block does all the work on a range, and must end soon on the slowest card.
-        slowest = row_work * (runtime.GAMING_SLOWDOWN if self.dtype.itemsize == 8 else 1)
-        return Ranges.of(*sizes, most_rows=int(runtime.WORK_PER_MULTIPROCESSOR / 2 / slowest))
+        return Ranges.of(*sizes, most_rows=slice_length(self.dtype, row_work))
 
     def add(self, block: Block, batch: DeviceArray, status: DeviceArray | None) -> None:
         self._launch(self._grid(block), block, batch, status, _SUMS_ONLY)
 
     def take_steps(self, batch: DeviceArray, status: DeviceArray, **rule: Any) -> None:
         """Take ``rule["steps"]`` steps on resident rows in one launch, or fewer if the starts end."""
-        block = Block(0, self.data.resident, self.data.whole_weights())
+        block = next(self.data.blocks())
         rule |= {"counters": runtime.zeros(2 * self.starts, np.int32), "all_sums": self.sums}
         self._launch(self._grid(block), block, batch, status, rule)
 
@@ -96,7 +104,7 @@ class BoundedPass(LloydPass):
         self._changed, self._stamp = runtime.zeros((starts, self.ranges.count, k), np.int32), 0
 
     def run(self, batch: DeviceArray, status: DeviceArray | None = None) -> None:
-        block = Block(0, self.data.resident, self.data.whole_weights())
+        block = next(self.data.blocks())
         if not self.screens:
             halves = Halves(block.rows, Frame.around(batch[0]))
             self.screens = [ScreenedLabels(block.rows, halves, centers, move=True) for centers in batch]

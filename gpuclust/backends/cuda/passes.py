@@ -20,6 +20,8 @@ SUM_IN_TABLE = Kernel("label_sums.cu", "sum_in_table", FLOATS, (True, False))
 SUM_BY_WARPS = Kernel("label_sums.cu", "sum_by_warps", FLOATS, (True, False))
 COMBINE_RANGES = Kernel("update.cu", "combine_ranges")
 
+SCANNING_TASKS = 512
+"""Each scans all labels, at about 12 instructions a label. For more, sorting the labels costs less."""
 SCREENED_CENTERS = 32
 """With no more, the direct kernel waits on memory. Rounding the rows for one use needs twice as many."""
 MOST_STARTS = 65_535
@@ -40,10 +42,10 @@ def assign_block(
     block: Block, batch: DeviceArray, labels: DeviceArray, costs: DeviceArray | None, status: Any = None
 ) -> None:
     """Write (starts, n) labels and, if wanted, the squared distances to those centres."""
-    if screens_labels(block.size, batch.shape[1], batch.shape[2], batch.dtype):
+    if block.spans is None and screens_labels(block.size, batch.shape[1], batch.shape[2], batch.dtype):
         label_by_screen(block.rows, batch, labels, costs)
     else:
-        label_directly(block.rows, batch, labels, costs, status)
+        label_directly(block, batch, labels, costs, status)
 
 
 class Pass(ABC):
@@ -65,7 +67,8 @@ class Pass(ABC):
         row_work = self.sweeps * self.shape.work_per_row(data.n_features, k)
         self.work_per_row = starts * row_work
         sizes = data.n_rows, data.n_features * self.dtype.itemsize, width, self.shape.rows
-        self.ranges = self._cut(sizes, row_work)
+        # A table in a stack is one range, so that its sums do not depend on the others.
+        self.ranges = self._cut(sizes, row_work) if data.spans is None else Ranges(data.n_rows, 1)
         self.partials = runtime.empty((starts, self.ranges.count, width), np.float64)
         self.sums = self.partials if self.ranges.count == 1 else runtime.empty((starts, width), np.float64)
 
@@ -99,12 +102,23 @@ class Pass(ABC):
         self.combine()
         return runtime.download(self.sums).reshape(self.starts, self.width)
 
+    def totals_for(self, batch: np.ndarray) -> np.ndarray:
+        """Make the pass for centres on the host, and return `totals`."""
+        self.run(runtime.upload(batch, self.dtype))
+        return self.totals()
+
     def _grid(self, block: Block) -> tuple[int, int]:
         return ceil_div(block.size, self.ranges.rows), self.starts
 
     def _arguments(self, block: Block, values: DeviceArray, status: DeviceArray | None) -> dict[str, Any]:
         """Return the arguments that every summing kernel takes."""
-        rows = {"rows": values, "weights": block.weights, "n": block.size, "d": values.shape[-1]}
+        rows = {
+            "rows": values,
+            "weights": block.weights,
+            "n": block.size,
+            "d": values.shape[-1],
+            "spans": block.spans,
+        }
         ranges = {"range_rows": self.ranges.rows, "first_range": block.start // self.ranges.rows}
         sums = {"partials": self.partials, "n_ranges": self.ranges.count, "status": status, "k": self.k}
         return rows | ranges | sums
@@ -127,13 +141,30 @@ class Pass(ABC):
         if table and table.groups * (d + weighted) >= (WARP if d < WARP else THREADS // 2):
             SUM_IN_TABLE[self.dtype, weighted](grid, THREADS, **arguments, **vars(table))
             return
-        features, warps = SIZES.SLAB * WARP, THREADS // WARP
-        slabs = ceil_div(d, features)
-        held = min(SIZES.WARP_CELLS // (min(d, features) + 1), ceil_div(self.k * slabs, warps))
-        layers = min(ceil_div(ceil_div(self.k, held) * slabs, warps), MOST_STARTS)
-        SUM_BY_WARPS[self.dtype, weighted](
-            (*grid, layers), THREADS, **arguments, held=held, changed=changed, stamp=stamp
-        )
+        held, tasks = _warp_tasks(self.k, d)
+        arguments |= {"held": held, "changed": changed, "stamp": stamp, "order": None, "bounds": None}
+        if tasks > SCANNING_TASKS and block.spans is None:
+            arguments |= self._sorted_by_label(block, labels)
+        layers = min(ceil_div(tasks, THREADS // WARP), MOST_STARTS)
+        SUM_BY_WARPS[self.dtype, weighted]((*grid, layers), THREADS, **arguments)
+
+    def _sorted_by_label(self, block: Block, labels: DeviceArray) -> dict[str, DeviceArray]:
+        """Return the `order` and `bounds` of ``sum_by_warps``."""
+        cupy, ranges = runtime.cupy(), ceil_div(block.size, self.ranges.rows)
+        keys = cupy.arange(block.size) // self.ranges.rows + ranges * cupy.arange(self.starts)[:, None]
+        # The labels of a start that has ended were never written.
+        keys = (keys * self.k + labels.reshape(self.starts, -1) % self.k).ravel()
+        order = cupy.argsort(keys)
+        bounds = cupy.searchsorted(keys.take(order), cupy.arange(self.starts * ranges * self.k + 1))
+        return {"order": order, "bounds": bounds}
+
+
+def _warp_tasks(k: int, n_features: int) -> tuple[int, int]:
+    """Return how many labels a warp of ``sum_by_warps`` holds, and how many warps' work a range is."""
+    features = SIZES.SLAB * WARP
+    slabs = ceil_div(n_features, features)
+    held = min(SIZES.WARP_CELLS // (min(n_features, features) + 1), ceil_div(k * slabs, THREADS // WARP))
+    return held, ceil_div(k, held) * slabs
 
 
 class CostPass(Pass):
@@ -180,6 +211,9 @@ class LabelPass(Pass):
     ) -> None:
         super().__init__(data, 1, k, k * (columns + 1))
         self.terms, self.scratch_per_row = terms, ROW_TERM_BYTES + scratch_per_row
+        self.work_per_row = (
+            12.0 * min(_warp_tasks(k, columns)[1], SCANNING_TASKS) / runtime.slowdown(self.dtype)
+        )
 
     def add(self, block: Block, batch: None, status: None) -> None:
         values, labels = self.terms(block)

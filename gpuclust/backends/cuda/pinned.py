@@ -34,6 +34,10 @@ class PinnedUploads:
 
     def start(self, out: DeviceArray, array: np.ndarray) -> None:
         """Begin to fill a C-ordered device array from a host array of any layout and type."""
+        if out.ndim > 1 and out.nbytes > PIECE_BYTES * len(out):  # such as the columns of a frame
+            for number in range(len(out)):
+                self.start(out[number], array[number])
+            return
         step = max(1, PIECE_BYTES * len(array) // out.nbytes)
         for first in range(0, len(array), step):
             target, source = out[first : first + step], array[first : first + step]

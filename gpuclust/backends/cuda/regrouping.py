@@ -92,12 +92,17 @@ def move_locally(
         return block.rows, out["moved"]
 
     moving = LabelPass(data, k, d, terms, scratch_per_row=16)
-    moving.work_per_row = width * (3.0 * d + 20)
-    costs = LabelPass(data, 1, 1, lambda block: (squares[block.span], runtime.zeros(block.size, np.int32)))
+    moving.work_per_row += width * (3.0 * d + 20)
     packet = Packet(cost=((2,), np.float64), sums=((k, d + 1), np.float64))
-    for step, sums in ((moving, packet.device.sums), (costs, packet.device.cost)):
-        step.leave_sums_in(sums)
-        step.run(None)
-        step.combine()
+    moving.leave_sums_in(packet.device.sums)
+    moving.run(None)
+    moving.combine()
+    # The squares are a table of their own, or streamed rows would be sent again.
+    column: Any = data.wrap_working_rows(squares, data.weights)
+    column.weights_on_device = data.whole_weights()
+    costs = LabelPass(column, 1, 1, lambda block: (squares[block.span], runtime.zeros(block.size, np.int32)))
+    costs.leave_sums_in(packet.device.cost)
+    costs.run(None)
+    costs.combine()
     packet.download(packet.host.sums)
     return moved, CenterSums.of(packet.host.sums), float(packet.host.cost[0])

@@ -52,10 +52,12 @@ class DeviceRun(Run):
         self._steps = 1 if step.data.resident is None else max(int(most), 1)
         self._state = Packet(
             counts=((2, starts), np.int64),
+            thresholds=((starts,), np.float64),
             objectives=((self._steps * step.has_objective, starts), np.float64),
             costs=((2 * k * assigns,), np.float64),
             trail=((1 + self._steps * stopping.keep_path, *centers.shape), centers.dtype),
         )
+        self._state.host.thresholds[:] = self.thresholds
         self._changed = True
         self._labels: DeviceArray | None = None
 
@@ -92,7 +94,7 @@ class DeviceRun(Run):
         """Return the arguments that say how the centres move, and when they stop."""
         move = {"lanes": lanes_for(self.centers.shape[2]), "unit_length": self.unit_length}
         counts = self._state.device.counts
-        stop = {"max_iter": min(self.stopping.max_iter, 1 << 62), "threshold": self.stopping.threshold}
+        stop = {"max_iter": min(self.stopping.max_iter, 1 << 62), "thresholds": self._state.device.thresholds}
         return move, stop | {"status": counts[0], "n_iter": counts[1]}
 
     def _queue(self, steps: int) -> None:

@@ -54,7 +54,7 @@ def free_bytes() -> int:
         return min(free, limit - pool.used_bytes()) if limit else free
     # Another pool, such as RMM's, looks used to the driver. What exceeds the free memory cannot make it grow.
     while (total := total * 3 // 4) > max(free, 1 << 20):
-        with suppress(MemoryError):
+        with suppress(MemoryError, RuntimeError):  # an allocator without a pool raises the second
             return cupy().empty(total, np.uint8).nbytes
     return free
 

@@ -10,6 +10,7 @@ from gpuclust.backends.cuda import runtime, screen
 from gpuclust.backends.cuda.direct_labels import label_directly
 from gpuclust.backends.cuda.screen import TILE, Frame, Halves
 from gpuclust.backends.cuda.screened_labels import label_by_screen
+from gpuclust.backends.cuda.source import Block
 
 _OLDEST_CAPABILITY = 80
 _FEATURES = 256
@@ -65,6 +66,6 @@ def _estimates_hold(rows: np.ndarray) -> bool:
 def _labels_agree(rows: np.ndarray) -> bool:
     points, batch = runtime.upload(rows), runtime.upload(rows[None, ::2])
     labels = runtime.empty((2, TILE), np.int32)
-    label_directly(points, batch, labels[0])
+    label_directly(Block(0, points, None), batch, labels[0])
     label_by_screen(points, batch, labels[1])
     return np.array_equal(*runtime.download(labels))

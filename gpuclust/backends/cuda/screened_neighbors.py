@@ -48,6 +48,7 @@ def search_by_screen(
     left = {"left_over": runtime.empty(len(points), np.int64), "n_left_over": runtime.zeros(1, np.int32)}
     inputs = {"queries": points, "rows": rows, "n": n, "d": d, "stride": theirs.stride, "own": own}
     most = min(_LIST_BYTES, runtime.free_bytes() // 2) // (8 * width + 8)
+    most = min(most, max(int(runtime.work_per_wait(rows.dtype) / (4 * d * width)), LEAST_QUERIES))
     for span in screen.in_tiles(len(points), most):
         lists = _candidates(ours, span, theirs, wanted, width)
         grid = ceil_div(lists["n_slots"] * WARP, TILE)

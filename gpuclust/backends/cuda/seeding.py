@@ -41,13 +41,16 @@ def seed_plus_plus(data: DeviceSource, draws: np.ndarray) -> np.ndarray:
     size = min(
         max(1, min(BATCH_BYTES, data.free_bytes(len(draws) * per_start) // 4) // per_start), MOST_STARTS
     )
-    return np.concatenate([_seed(data, draws[first : first + size]) for first in range(0, len(draws), size)])
+    return np.concatenate(
+        [seed_batch(data, draws[first : first + size]) for first in range(0, len(draws), size)]
+    )
 
 
-def _seed(data: DeviceSource, draws: np.ndarray) -> np.ndarray:
-    (starts, k, trials), (n, d), dtype = draws.shape, data.values.shape, data.space.dtype
+def seed_batch(data: DeviceSource, draws: np.ndarray) -> np.ndarray:
+    """Seed all the starts together."""
+    (starts, k, trials), n, d, dtype = draws.shape, data.n_rows, data.n_features, data.space.dtype
     rows, tile = data.resident, SIZES.NARROW_TILE_ROWS
-    state = {"weights": data.whole_weights(), "n": n, "d": d, "trials": trials}
+    state = {"weights": data.whole_weights(), "n": n, "d": d, "trials": trials, "spans": data.spans}
     candidates = state["candidates"] = runtime.empty((starts, trials, d), dtype)
     state["winners"] = runtime.empty(starts, np.int64)
     state["squares"] = runtime.empty((starts, trials, n), dtype)
@@ -58,8 +61,8 @@ def _seed(data: DeviceSource, draws: np.ndarray) -> np.ndarray:
     row_work = starts * ceil_div(trials, SIZES.NARROW_TILE_COLUMNS) * 64 * (d + 16)
     # Few blocks take as long as those that would fill the GPU.
     steps = int(data.work_per_wait / (row_work * max(n, tile * runtime.multiprocessors() / starts)))
-    if rows is not None and steps:
-        grid = (min(tiles, 2 * runtime.multiprocessors()), starts)
+    if rows is not None and (steps := max(steps, data.spans is not None)):
+        grid = (min(tiles, ceil_div(2 * runtime.multiprocessors(), starts)), starts)
         for first in range(0, k + 1, steps):
             if first:
                 runtime.wait()

@@ -94,8 +94,8 @@ class Table:
         if width > most:
             return None
         # With a pitch that is a multiple of 16, a column stays in its bank whatever the label.
-        groups = max(1, min(most - most % 16, THREADS) // width)
-        pitch = width if groups == 1 else ceil_div(groups * width, 16) * 16
+        groups = max(1, min(most - most % 16 or most, THREADS) // width)
+        pitch = groups * width if groups == 1 or most < 16 else ceil_div(groups * width, 16) * 16
         return cls(groups, pitch, 8 * k * pitch + 4 * (k + 1))
 
 

@@ -20,10 +20,15 @@ MOST_BUDGET = 10**9
 _GRID_LIMITS = 2**31 - 1, 65_535, 65_535
 
 
+def slice_length(dtype: np.dtype, work_each: float, multiple: int = 1) -> int:
+    """Return how many items one block may walk through in a launch."""
+    work = work_each * (runtime.GAMING_SLOWDOWN if dtype.itemsize == 8 else 1)
+    return multiple * max(1, int(BLOCK_WORK / work / multiple))
+
+
 def slices(data: DeviceSource, length: int, work_each: float, multiple: int = 1) -> Iterator[range]:
     """Cut what each block has to walk through, with waits between. The cut depends on the shape alone."""
-    work = work_each * (runtime.GAMING_SLOWDOWN if data.space.dtype.itemsize == 8 else 1)
-    step = multiple * max(1, int(BLOCK_WORK / work / multiple))
+    step = slice_length(data.space.dtype, work_each, multiple)
     for first in range(0, length, step):
         if first:
             runtime.wait()

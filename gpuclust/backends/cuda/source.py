@@ -37,11 +37,14 @@ class Block:
     """C-ordered working values."""
     weights: DeviceArray | None
     """float64, or None for all ones."""
+    spans: DeviceArray | None = None
+    """In a stack of tables: where each start's own begins and ends."""
+    longest: int = 0
 
     @property
     def size(self) -> int:
-        """The number of rows."""
-        return self.rows.shape[0]
+        """The number of rows, or those of the `longest` table in a stack."""
+        return self.longest or self.rows.shape[0]
 
     @property
     def span(self) -> slice:
@@ -54,6 +57,8 @@ class DeviceSource(Source):
 
     work_per_wait: float
     """Instructions to queue between two waits, so that Ctrl-C is noticed."""
+    spans: DeviceArray | None = None
+    """See `Block.spans`."""
 
     def __init__(self, executor: Executor, values: Any, first_row: int = 0, may_copy: bool = True) -> None:
         super().__init__(executor, values, first_row, may_copy)
@@ -64,14 +69,14 @@ class DeviceSource(Source):
         self._stored = values.dtype.newbyteorder("=") if name == values.dtype.name else np.dtype(name)
         self._raw: DeviceArray | None = None if self.on_host else values
         self._held: DeviceArray | None = None
-        self._weights: DeviceArray | None = None
+        self.weights_on_device: DeviceArray | None = None
         self._origin: DeviceArray | None = None
         self._placed = False
         self._seen_free = 0
 
     @on_own_device
     def prepare(self, space: Space, weights: Any = None) -> Self:
-        self._held = self._weights = self._origin = None
+        self._held = self.weights_on_device = self._origin = None
         self._placed = False
         self.work_per_wait = runtime.work_per_wait(space.dtype)
         return super().prepare(space, weights)
@@ -165,9 +170,9 @@ class DeviceSource(Source):
 
     def whole_weights(self) -> DeviceArray | None:
         """Return all working weights on the device, or None for all ones."""
-        if self._weights is None and self.weights is not None:
-            self._weights = runtime.upload(self.weights)
-        return self._weights
+        if self.weights_on_device is None and self.weights is not None:
+            self.weights_on_device = runtime.upload(self.weights)
+        return self.weights_on_device
 
     def blocks(self, multiple: int = 1, bytes_per_row: int = 0, work_per_row: float = 0) -> Iterator[Block]:
         """Yield all rows in order, in as few blocks as memory allows. A block is valid until the next one.

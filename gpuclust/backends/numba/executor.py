@@ -20,6 +20,7 @@ from gpuclust.backends.numba import (  # noqa: F401
     scan,
     seeding,
     sparse,
+    stacked,
 )
 from gpuclust.backends.threaded import ThreadExecutor
 

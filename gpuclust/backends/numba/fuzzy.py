@@ -111,8 +111,10 @@ def _pull_features(
 
 @helper
 def _find_middle(centers: np.ndarray, middle: np.ndarray) -> float:
-    """Add the centres' mean to a row of zeros, and return their greatest squared distance from it."""
+    """Write the centres' mean, and return their greatest squared distance from it."""
     reach = 0.0
+    for f in range(centers.shape[1]):
+        middle[0, f] = 0
     for center in range(len(centers)):
         for f in range(centers.shape[1]):
             middle[0, f] += centers[center, f] / len(centers)
@@ -227,6 +229,14 @@ def write_memberships(
                 out[np.uintp(first + lane), center] = item(shares, center * width + lane)
 
 
+def pull_buffers(k: int, d: int, dtype: np.dtype) -> tuple[np.ndarray, ...]:
+    """Return the last three arguments of `add_pulls`."""
+    # A chunk's tiles and pulls stay in the level 2 cache.
+    width = lane_count(dtype)
+    chunk = 2 * width * min(16, max(2, 4096 // (k + d)))
+    return np.empty((1, d), dtype), scratch(chunk * (d | 1), dtype), scratch((k + 3) * (chunk + width), dtype)
+
+
 @steps.fuzzy_sums.ranges.on("numba")
 def fuzzy_ranges(data: DenseSource, batch: np.ndarray, m: float) -> list[slice]:
     return center_ranges(data, 4 * batch.shape[1])
@@ -234,14 +244,11 @@ def fuzzy_ranges(data: DenseSource, batch: np.ndarray, m: float) -> list[slice]:
 
 @steps.fuzzy_sums.on("numba")
 def fuzzy_sums(block: Block, batch: np.ndarray, m: float) -> FuzzySums:
-    (starts, k, d), width = batch.shape, lane_count(batch.dtype)
-    # A chunk's tiles and pulls stay in the level 2 cache.
-    chunk = 2 * width * min(16, max(2, 4096 // (k + d)))
-    buffers = scratch(chunk * (d | 1), batch.dtype), scratch((k + 3) * (chunk + width), batch.dtype)
-    sums, middles = np.zeros((starts, k, d + 1)), np.zeros((starts, 1, d), batch.dtype)
+    starts, k, d = batch.shape
+    sums, buffers = np.zeros((starts, k, d + 1)), pull_buffers(k, d, batch.dtype)
     objectives = [
-        add_pulls(block.rows, loop_weights(block), centers, float(m), own, middle, *buffers)
-        for centers, own, middle in zip(read_only(batch), sums, middles, strict=True)
+        add_pulls(block.rows, loop_weights(block), centers, float(m), own, *buffers)
+        for centers, own in zip(read_only(batch), sums, strict=True)
     ]
     return FuzzySums.of_offsets(sums, batch, np.array(objectives))
 

@@ -20,7 +20,7 @@ CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else
 _CALLEES = zlib.crc32(
     b"".join(
         Path(__file__).with_name(f"{name}.py").read_bytes()
-        for name in ("vectors", "simd", "power", "tiles", "nearest", "boxes")
+        for name in ("vectors", "simd", "power", "tiles", "nearest", "boxes", "fuzzy", "seeding")
     )
 )
 # Without the runtime, passing an array to a helper costs no reference counting. Wrappers cost compile time.
@@ -39,6 +39,7 @@ def kernel(function: Callable[..., Any]) -> Any:
             by_dtypes[dtypes] = run_uninterrupted(_compiled, function, tuple(map(numba.typeof, arguments)))
         return by_dtypes[dtypes](*arguments)
 
+    call.__wrapped__ = function  # type: ignore[attr-defined]
     return call
 
 
@@ -63,6 +64,11 @@ def inlined(function: Callable[..., Any]) -> Any:
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a helper that kernels call, and that is too large to gain from inlining."""
     return numba.njit(function, **_CALLEE_OPTIONS)
+
+
+def called(loop: Any) -> Any:
+    """Return a `kernel` as a `helper`, for another kernel to call."""
+    return helper(loop.__wrapped__)
 
 
 def scratch(size: int, dtype: np.dtype) -> np.ndarray:

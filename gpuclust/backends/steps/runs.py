@@ -31,8 +31,8 @@ class Stopping:
     """When a start ends, and whether its path is kept."""
 
     max_iter: int
-    threshold: float
-    """Converged when the centres' summed squared movement is at most this. Negative: never."""
+    threshold: Any
+    """The summed squared movement of the centres at which all starts, or each, converge. Negative: never."""
     keep_path: bool = False
     then_assign: bool = False
     """Whether `Run.assignment` will be called, so that a GPU can queue it behind the steps."""
@@ -75,6 +75,10 @@ class Run(ABC):
         self.data, self.centers, self.stopping = data, centers.copy(), stopping
         self.n_iter = np.zeros(len(centers), np.int64)
         self.status = np.zeros(len(centers), np.int32)
+        given = stopping.threshold
+        self.thresholds: list[float] = (
+            given.tolist() if isinstance(given, np.ndarray) else [given] * len(centers)
+        )
         self.paths: list[list[np.ndarray]] = [[start] for start in centers]
         """Per start: the first centres and, with `keep_path`, those after each step."""
         self.objectives: list[list[float]] = [[] for _ in centers]
@@ -87,8 +91,7 @@ class Run(ABC):
     def resume(self, start: int, centers: np.ndarray, may_converge: bool) -> None:
         """Count `centers` as the next step of a stalled start."""
         self.status[start] = Status.RUNNING
-        threshold = self.stopping.threshold if may_converge else -1.0
-        self._take_step(np.array([start]), self.centers[[start]], centers[None], threshold)
+        self._take_step(np.array([start]), self.centers[[start]], centers[None], may_converge)
 
     def finish(self, start: int, centers: np.ndarray, order: np.ndarray) -> tuple[PerRow, ClusterCosts]:
         """End on an assignment to `centers`, which are ``self.centers[start][order]`` but for rounding."""
@@ -103,13 +106,15 @@ class Run(ABC):
     def release(self) -> None:  # noqa: B027
         """Free what is kept for each row. The run has ended, and only its attributes are still needed."""
 
-    def _take_step(self, starts: np.ndarray, before: np.ndarray, after: np.ndarray, threshold: float) -> None:
+    def _take_step(
+        self, starts: np.ndarray, before: np.ndarray, after: np.ndarray, may_converge: bool = True
+    ) -> None:
         change = np.subtract(after, before, dtype=np.float64)
         movements = np.einsum("skf,skf->s", change, change).tolist()
         self.centers[starts] = after
         for start, movement, centers in zip(starts.tolist(), movements, after, strict=True):
             self.n_iter[start] += 1
-            if movement <= threshold:
+            if may_converge and movement <= self.thresholds[start]:
                 self.status[start] = Status.CONVERGED
             elif self.n_iter[start] >= self.stopping.max_iter:
                 self.status[start] = Status.OUT_OF_STEPS
@@ -137,7 +142,7 @@ class HostRun(Run):
         if stalled is not None:
             self.status[starts[stalled]] = Status.STALLED
             starts, before, after = starts[~stalled], before[~stalled], after[~stalled]
-        self._take_step(starts, before, after, self.stopping.threshold)
+        self._take_step(starts, before, after)
 
 
 @starts_iteration
