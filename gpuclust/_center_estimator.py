@@ -125,9 +125,9 @@ class CenterClusterer(Clusterer):
         first, k = not hasattr(self, "cluster_centers_"), int(self.n_clusters)
         if not first and k != len(self.cluster_centers_):
             raise ValueError(f"n_clusters={k}, but the model has {len(self.cluster_centers_)}. Call fit.")
-        with self._fitting(X, reset=first) as table, serial_blas():
+        with self._fitting(X, reset=first) as table:
             check_center_values(k, table.values.shape[1])
-            summary = None if first else self._summary or Summary(self._fitted_means(), np.arange(k))
+            summary = None if first else self._summary or Summary.of(self._fitted_means())
             known = self._given_centers(table) if summary is None else summary.parts.means
             opening = self._opening(self._batch_backend(table, summary))
             data = open_data(table, sample_weight=sample_weight, centers=known, **opening)
@@ -236,9 +236,10 @@ class CenterClusterer(Clusterer):
         elif len(rows) < k:
             centers = data.take(np.resize(rows, k))
         else:
-            centers = self._first_centers(self._training_rows(data, streams), plan, streams)
+            with serial_blas():
+                centers = self._first_centers(self._training_rows(data, streams), plan, streams)
             centers = centers[ascending(centers)] if isinstance(self.init, str) else centers
-        return Summary(WeightedMeans.at(centers).to_user(data.space), np.arange(k))
+        return Summary.of(WeightedMeans.at(centers).to_user(data.space))
 
     def _first_centers(self, data: Source, plan: Any, streams: RandomStreams) -> np.ndarray:
         return self._solve(data, int(self.n_clusters), plan, streams, silent).centers
@@ -246,9 +247,7 @@ class CenterClusterer(Clusterer):
     def _store_batch(self, data: Source, clusters: WeightedMeans, before: Any = None) -> ClusterCosts:
         """Set a batch's attributes from working means, and return its costs. `before` are old centres."""
         space = data.space
-        if (
-            before is not None and before.dtype.itemsize > space.dtype.itemsize
-        ):  # a coarse batch rounds nothing
+        if before is not None and before.itemsize > space.dtype.itemsize:  # float32 rows round no centre
             space = replace(space, dtype=before.dtype)
         self.cluster_centers_ = space.centers_to_user(space.centers_from_means(clusters.means))
         labels, costs = data.run(assign, data.space.centers_to_working(self.cluster_centers_))

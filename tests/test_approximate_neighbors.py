@@ -95,7 +95,7 @@ def test_flame_on_approximate_neighbours(monkeypatch):
     y = load_digits().target
     assert adjusted_rand_score(y, approximate.labels_) > adjusted_rand_score(y, exact.labels_) - 0.1
     assert np.array_equal(approximate.predict(DIGITS), approximate.labels_)
-    monkeypatch.setattr("gpuclust.flame.chosen_search", lambda *_: "approximate")
+    monkeypatch.setattr("gpuclust.metrics.neighbors.chosen_search", lambda *_: "approximate")
     assert np.array_equal(approximate.predict(DIGITS), approximate.labels_)
     with pytest.raises(ValueError, match=r"approximate.*precomputed"):
         FLAME(metric="precomputed", search="approximate").fit(cdist(DIGITS[:20], DIGITS[:20]))

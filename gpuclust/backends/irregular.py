@@ -61,6 +61,10 @@ class Passes(ABC):
         """Return `nearest_sums` for the steps of one start. It may remember the rows' labels."""
         return self.nearest_sums
 
+    def lloyd_update(self, batch: np.ndarray, sums: CenterSums, unit_length: bool) -> runs.Update:
+        """Apply the update rule."""
+        return runs.lloyd_update(batch, sums, unit_length)
+
 
 class HostPasses(Passes):
     """Makes the passes from tables of squared distances, a range of rows to a thread."""
@@ -220,7 +224,7 @@ def start_lloyd(data: IrregularSource, batch: np.ndarray, stopping: runs.Stoppin
     def accumulate(batch: np.ndarray, starts: np.ndarray) -> CenterSums:
         return _stacked([summers[start](centers) for start, centers in zip(starts, batch, strict=True)])
 
-    run = runs.HostRun(data, batch, stopping, accumulate, runs.lloyd_update)
+    run = runs.HostRun(data, batch, stopping, accumulate, data.passes.lloyd_update)
     run.release = summers.clear  # type: ignore[method-assign]
     return run
 

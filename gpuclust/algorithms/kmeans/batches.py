@@ -12,17 +12,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpuclust.algorithms.kmeans.clusters import Clusters
 from gpuclust.algorithms.kmeans.sampling import search_sample
-from gpuclust.algorithms.kmeans.split_merge import merge, merge_costs
+from gpuclust.algorithms.kmeans.split_merge import Splits, merge, merge_costs, split
 from gpuclust.algorithms.kmeans.warm_starts import warm_start
 from gpuclust.algorithms.kmeans.weighted_means import WeightedMeans
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.source import Source
 from gpuclust.backends.space import Space
 from gpuclust.backends.steps.centers import center_sums, label_rows
+from gpuclust.host.blas import serial_blas
 from gpuclust.host.screen import paired_squares
 
-_GROWTH = 2.0
+_GROWTH = 3.0
 """A review comes once the weight has grown by this factor, so reviews take ever less of the time."""
 _DEVIATIONS = 4
 """A row's squared error varies by about its mean, so that of n rows is seldom 4 √n means above its due."""
@@ -48,11 +50,17 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Summary:
-    """The parts, oldest first, in the user's units. A cluster's number stays with its oldest part."""
+    """Clusters and their parts, oldest first, in the user's units. A number stays with its oldest part."""
 
+    clusters: WeightedMeans
     parts: WeightedMeans
     owners: np.ndarray
-    schedule: Schedule = Schedule()
+    schedule: Schedule
+
+    @classmethod
+    def of(cls, clusters: WeightedMeans) -> "Summary":
+        """Return the summary in which each cluster is one part."""
+        return cls(clusters, clusters, np.arange(len(clusters.weights)), Schedule())
 
 
 @dataclass
@@ -79,26 +87,29 @@ def learn(
     unit = space.scale / math.sqrt(space.weight_unit)
     roots = schedule.error * space.scale, schedule.surplus * unit, schedule.cheapest_merge * unit
     usual, surplus, cheapest = (min(root, 1e150) ** 2 for root in roots)
-    before, total, regrouped = old.pooled(owners, k), float(old.weights.sum() + weight), np.zeros(k, bool)
-
-    review = total * space.weight_unit >= _GROWTH * schedule.reviewed_weight or not cheapest
-    if not review:
+    before, regrouped = summary.clusters.to_working(space), np.zeros(k, bool)
+    total, alarm = float(old.weights.sum() + weight), not cheapest
+    if not alarm:
         parts = old.plus(data.run(center_sums, _probes(space, old, before, owners, usual)[None]))
         clusters = parts.pooled(owners, k)
         error = error_of(clusters)
-        added = error + float(before.weights @ paired_squares(clusters.means, before.means))
+        added = error + float((before.weights * paired_squares(clusters.means, before.means)).sum())
         surplus = max(surplus + added - usual * weight * (1 + 1 / math.sqrt(data.n_rows)), 0)
         # No swap can pay before the surplus nears the cost of a merge.
-        review = surplus > max(_DEVIATIONS * usual * weight / math.sqrt(data.n_rows), cheapest / 2)
-    if review:
-        parts, owners, regrouped = _reduced(data, old, owners, _pieces(data, old, k, streams()), k)
-        owners, cheapest = _swapped(data, parts, owners, k, regrouped)
+        alarm = surplus > max(_DEVIATIONS * usual * weight / math.sqrt(data.n_rows), cheapest / 2)
+    if alarm or total * space.weight_unit >= _GROWTH * schedule.reviewed_weight:
+        with serial_blas():
+            pieces = _pieces(data, before, streams(), thorough=bool(alarm and old.weights.any()))
+            parts, owners, regrouped = _reduced(data, old, owners, pieces, k)
+            owners, cheapest = _swapped(data, parts, owners, k, regrouped)
         clusters, surplus = parts.pooled(owners, k), 0.0
         error, schedule = error_of(clusters), replace(schedule, reviewed_weight=total * space.weight_unit)
     usual += (error / weight - usual) * (weight / total if usual else 1)
     errors = math.sqrt(usual) / space.scale, math.sqrt(surplus) / unit, math.sqrt(cheapest) / unit
     schedule = Schedule(schedule.batches + 1, schedule.rows + data.n_rows, *errors, schedule.reviewed_weight)
-    return Learned(Summary(parts.to_user(space), owners, schedule), clusters, regrouped)
+    return Learned(
+        Summary(clusters.to_user(space), parts.to_user(space), owners, schedule), clusters, regrouped
+    )
 
 
 def _spare_parts(k: int) -> int:
@@ -112,20 +123,25 @@ def _probes(
 
     Parts that are not apart are only nudged from their centre. They then share its rows, and take no others.
     """
-    centers = clusters.means[owners]
+    centers = clusters.means.take(owners, 0)
     offsets = parts.means - centers
     apart = np.bincount(owners, np.einsum("jf,jf->j", offsets, offsets) > _DISTINCT * usual)[owners]
     return space.centers_from_means(centers + offsets * np.where(apart, 1, _NUDGE)[:, None])
 
 
-def _pieces(data: Source, parts: WeightedMeans, k: int, streams: RandomStreams) -> WeightedMeans:
-    """Cluster the batch by itself, finely enough to set new clusters apart."""
-    start = data.space.centers_from_means(parts.means)
+def _pieces(data: Source, clusters: WeightedMeans, streams: RandomStreams, thorough: bool) -> WeightedMeans:
+    """Cluster the batch by itself, finely enough to set one new cluster apart or, if `thorough`, many."""
+    start, k = data.space.centers_from_means(clusters.means), len(clusters.weights)
     reached = data.run(center_sums, start[None])
     start = data.space.centers_from_means(WeightedMeans.at(start).plus(reached).means[reached.weight[0] > 0])
-    count = min(max(len(start), k) + _spare_parts(k), data.n_rows)
+    count = min(k + _spare_parts(k), data.n_rows)
     sample = search_sample(data, count, streams)
-    centers = warm_start(sample, count, {len(start): start}, streams.rng("pieces"))
+    if thorough:
+        centers = warm_start(sample, count, {len(start): start}, streams.rng("pieces"))
+    else:
+        splits = Splits.of(sample, found := Clusters.around(sample, start))
+        best = np.argsort(-splits.gain, kind="stable")[: _spare_parts(k)]
+        centers = split(sample, found, splits, best[splits.gain[best] > 0]).centers
     pieces = WeightedMeans.at(centers).plus(data.run(center_sums, centers[None]))
     return pieces[pieces.weights > 0]
 

@@ -6,10 +6,16 @@ from typing import Any
 import numpy as np
 
 from gpuclust.algorithms.kmeans.clusters import Clusters
-from gpuclust.backends.index_records import one_hot
 from gpuclust.backends.records import CenterSums, GappedSums
 from gpuclust.backends.space import Space
 from gpuclust.host.screen import squared_norms
+
+_NO_WEIGHT = np.finfo(np.float64).tiny
+
+
+def _sums_by(groups: np.ndarray, count: int, rows: np.ndarray) -> np.ndarray:
+    cells = groups[:, None] * rows.shape[1] + np.arange(rows.shape[1])
+    return np.bincount(cells.ravel(), rows.ravel(), count * rows.shape[1]).reshape(count, -1)
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class WeightedMeans:
         weight, total = sums.weight[0], sums.total[0]
         new = sums.observed[0] if isinstance(sums, GappedSums) else weight[:, None]
         both = self._behind + new
-        means = self.means + (total - new * self.means) / np.where(both > 0, both, np.inf)
+        means = self.means + (total - new * self.means) / np.maximum(both, _NO_WEIGHT)
         gapped = self.observed is not None or isinstance(sums, GappedSums)
         if gapped and not both.all():  # a cell that a cluster has never had takes the mean of all clusters
             seen = both.sum(axis=0)
@@ -53,14 +59,13 @@ class WeightedMeans:
 
     def pooled(self, groups: np.ndarray, count: int) -> "WeightedMeans":
         """Return the mean of each group. One without weight lies on its first member."""
-        members, first = one_hot(groups, np.ones(len(groups)), count), np.zeros(count, np.intp)
-        first[groups[::-1]] = np.arange(len(groups))[::-1]
+        first, weights = np.zeros(count, np.intp), np.bincount(groups, self.weights, count)
+        first[groups[::-1]] = np.arange(len(groups) - 1, -1, -1)
         # Offsets from the first member keep a lone member's bits, and a far cluster's digits.
-        anchors, behind = self.means[first], members @ self._behind
-        offsets = members @ (self._behind * (self.means - anchors[groups]))
-        means = anchors + offsets / np.where(behind > 0, behind, np.inf)
-        weights = np.bincount(groups, self.weights, count)
-        return WeightedMeans(means, weights, None if self.observed is None else behind)
+        anchors, observed = self.means.take(first, 0), self.observed
+        offsets = _sums_by(groups, count, self._behind * (self.means - anchors.take(groups, 0)))
+        behind = weights[:, None] if observed is None else (observed := _sums_by(groups, count, observed))
+        return WeightedMeans(anchors + offsets / np.maximum(behind, _NO_WEIGHT), weights, observed)
 
     def joined(self, later: "WeightedMeans") -> "WeightedMeans":
         """Return these means, followed by the `later` ones."""
@@ -85,5 +90,7 @@ class WeightedMeans:
         return self.weights[:, None] if self.observed is None else self.observed
 
     def _scaled(self, means: np.ndarray, scale: float, weight_scale: float) -> "WeightedMeans":
+        if means is self.means and scale == weight_scale == 1:
+            return self
         observed = None if self.observed is None else self.observed * weight_scale
-        return WeightedMeans(means if scale == 1 else means * scale, self.weights * weight_scale, observed)
+        return WeightedMeans(means * scale, self.weights * weight_scale, observed)

@@ -1,6 +1,7 @@
 """Compiled passes over sparse rows. The points lie feature by feature, so an entry meets a vector of them."""
 
 from collections.abc import Callable
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,12 @@ from gpuclust.backends.numba.simd import (
     where,
 )
 from gpuclust.backends.records import CenterSums, FuzzySums
-from gpuclust.host.threads import for_each, split_rows, thread_count
+from gpuclust.backends.steps.runs import Update
+from gpuclust.host.threads import fold, for_each, split_rows, thread_count
 
 _NONE, _NO_LABELS = read_only(np.empty(0)), read_only(np.empty(0, np.int32))
+_EVEN_SIZES = 4096
+"""Within this ratio of weighted rows, a sum that they enter and leave loses at most 12 of its 53 bits."""
 _AHEAD = 12
 """Entries between asking for a column and reading it."""
 
@@ -49,7 +53,12 @@ def _write_columns(
         for point in range(k):
             sums = splat(lengths, 0)
             for f in range(start, end, lanes(lengths)):
-                values = load_first(points, point * d + f, end - f, lengths)
+                whole = end - f >= lanes(lengths)  # a constant count needs no mask
+                values = (
+                    load_first(points, point * d + f, lanes(lengths), lengths)
+                    if whole
+                    else load_first(points, point * d + f, end - f, lengths)
+                )
                 sums = fma(values, values, sums)
             lengths[point] += total(sums)
             for f in range(start, end):
@@ -142,12 +151,16 @@ def _write_products(
         for j, products in enumerate((a, b, c, e)):
             store(out, first + j * width, products)
         first += 4 * width
-    while first < k:
-        a = splat(columns, 0)
+    a = b = splat(columns, 0)
+    if first + width < k:
+        for at in range(start, stop):
+            x, column = item(values, at), np.int64(item(indices, at)) * k + first
+            a, b = fma(load(columns, column), x, a), fma(load(columns, column + width), x, b)
+        store(out, first + width, b)
+    elif first < k:
         for at in range(start, stop):
             a = fma(load(columns, np.int64(item(indices, at)) * k + first), item(values, at), a)
-        store(out, first, a)
-        first += width
+    store(out, first, a)
 
 
 @kernel
@@ -203,23 +216,64 @@ def _measure(
 
 
 @kernel
-def _add_rows(
+def _move_rows(
     indptr: np.ndarray,
     indices: np.ndarray,
     values: np.ndarray,
     weights: np.ndarray,
+    before: np.ndarray,
     labels: np.ndarray,
-    owners: np.ndarray,
-    owner: int,
+    owned: np.ndarray,
+    masses: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Add the rows whose cluster this thread is the owner of to (k, d) sums."""
+    """Add the rows to the `masses` and (k, d) `sums` of the `owned` clusters, or move them from `before`.
+
+    A sum that a row leaves with only rounding error becomes 0, as it is in a cluster without that word.
+    """
     for row in range(len(labels)):
-        label = item(labels, row)
-        if label >= 0 and item(owners, label) == owner:
-            weight, own = item(weights, row) if len(weights) else 1.0, sums[label]
-            for at in range(item(indptr, row), item(indptr, row + 1)):
-                own[np.uintp(item(indices, at))] += weight * item(values, at)
+        old, new = item(before, row) if len(before) else -1, item(labels, row)
+        weight = item(weights, row) if len(weights) else 1.0
+        if new >= 0 and owned[new]:
+            masses[new] += weight
+        if old == new:
+            continue
+        start, stop = item(indptr, row), item(indptr, row + 1)
+        if old >= 0 and owned[old]:
+            for at in range(start, stop):
+                column, term = np.uintp(item(indices, at)), weight * item(values, at)
+                left = sums[old, column] - term
+                sums[old, column] = left if abs(left) > 2.0**-44 * abs(term) else 0.0
+        if new >= 0 and owned[new]:
+            for at in range(start, stop):
+                sums[np.uintp(new), np.uintp(item(indices, at))] += weight * item(values, at)
+
+
+@inlined
+def _move_values(totals: np.ndarray, divisor: float, before: Any, after: Any, at: int, count: int) -> Any:
+    old = load_first(before, at, count, totals)
+    store_first(after, at, load_first(totals, at, count, totals) / divisor if divisor > 0 else old, count)
+    move = load_first(after, at, count, totals) - old
+    return move * move
+
+
+@kernel
+def _move_centers(
+    totals: np.ndarray, weights: np.ndarray, before: np.ndarray, after: np.ndarray, unit_length: bool
+) -> float:
+    """Do `runs.move_centers` for (k, d) centres in one pass, and return their summed squared movement."""
+    d, width, moves = totals.shape[1], lanes(totals), splat(totals, 0)
+    for center in range(len(totals)):
+        divisor, first, squares = weights[center], center * d, splat(totals, 0)
+        if unit_length:
+            for f in range(0, d, width):
+                sums = load_first(totals, first + f, d - f, totals)
+                squares = fma(sums, sums, squares)
+            divisor = np.sqrt(total(squares))
+        for at in range(first, first + d - d % width, width):
+            moves += _move_values(totals, divisor, before, after, at, width)
+        moves += _move_values(totals, divisor, before, after, first + d - d % width, d % width)
+    return total(moves)
 
 
 @kernel
@@ -243,7 +297,7 @@ class SparsePasses(sparse.NumpyPasses):
 
     def ranges(self, k: int) -> list[slice]:
         if k not in self._ranges:
-            work = 2 + k / lane_count(self.rows.dtype)
+            work = 6 + k / lane_count(self.rows.dtype)
             entries = max(LEAST_RANGE_WORK / work, min(self.rows.nnz / 16, 2e7 / work))
             table_rows = max(64, (1 << 20) // k)
             self._ranges[k] = [
@@ -258,7 +312,7 @@ class SparsePasses(sparse.NumpyPasses):
 
     def _measurer(self, points: np.ndarray) -> Callable[..., None]:
         (k, d), dtype, points = points.shape, self.rows.dtype, read_only(np.ascontiguousarray(points))
-        spare = 4 * lane_count(dtype)
+        spare = 5 * lane_count(dtype)
         columns, parts = scratch(k * d + spare, dtype), split_rows(d, max(128, (1 << 19) // k))
         columns[k * d :], sums = 0, np.zeros((len(parts), k))
         for_each(
@@ -303,18 +357,48 @@ class SparsePasses(sparse.NumpyPasses):
         return out
 
     def label_sums(self, labels: np.ndarray, k: int) -> CenterSums:
-        """Each cluster is summed by one thread in row order, so the number of threads changes no bit."""
-        labels, sums = (
-            read_only(np.ascontiguousarray(labels, np.int32)),
-            np.zeros((1, k, self.data.n_features)),
-        )
-        weight = np.bincount(labels + 1, self.weights, k + 1)[1:].astype(np.float64)
-        threads = thread_count() if self.rows.nnz > LEAST_RANGE_WORK else 1
-        owners = np.empty(k, np.int32)
-        owners[np.argsort(-weight)] = np.arange(k) % threads
-        rows = *self._of(slice(0, len(labels))), self.loop_weights, labels, owners
-        for_each(lambda owner: _add_rows(*rows, owner, sums[0]), range(threads))
-        return CenterSums(weight[None], sums)
+        return self._moved(np.zeros((1, k, self.data.n_features)), _NO_LABELS, labels, len(labels))
+
+    def _moved(self, sums: np.ndarray, before: np.ndarray, labels: np.ndarray, count: int) -> CenterSums:
+        """Move `count` rows. Each cluster is summed by one thread in row order, so threads change no bit."""
+        labels, k = read_only(np.ascontiguousarray(labels, np.int32)), sums.shape[1]
+        threads = thread_count() if self.rows.nnz * count > LEAST_RANGE_WORK * len(labels) else 1
+        owners, weight = np.arange(k) % threads, np.zeros((threads, k + 8))  # 8 keeps cache lines apart
+        rows = *self._of(slice(0, len(labels))), self.loop_weights, read_only(before), labels
+        for_each(lambda owner: _move_rows(*rows, owners == owner, weight[owner], sums[0]), range(threads))
+        return CenterSums(weight.sum(axis=0)[None, :k], sums)
+
+    def lloyd_sums(self) -> Callable[[np.ndarray], CenterSums]:
+        """Only the rows that move are summed, unless one could leave an error that matters to others."""
+        sizes = np.sqrt(self.lengths) * (1.0 if self.weights is None else self.weights)
+        if sizes.max() > _EVEN_SIZES * sizes.min(where=sizes > 0, initial=np.inf):
+            return self.nearest_sums
+        state: list[Any] = [_NO_LABELS, None]
+
+        def step(centers: np.ndarray) -> CenterSums:
+            (before, total), labels = state, self.nearest(centers)[0]
+            moved = int(np.count_nonzero(labels != before)) if len(before) else len(labels)
+            sums = (
+                self.label_sums(labels, len(centers))
+                if total is None
+                else self._moved(total, before, labels, moved)
+            )
+            state[:] = labels, sums.total
+            return sums
+
+        return step
+
+    def lloyd_update(self, batch: np.ndarray, sums: CenterSums, unit_length: bool) -> Update:
+        (starts, k, d), after = batch.shape, np.empty_like(batch)
+        if sums.weight.min() <= 0:
+            return super().lloyd_update(batch, sums, unit_length)
+        parts = split_rows(k, 1 + LEAST_RANGE_WORK // d)
+
+        def movement(start: int) -> float:
+            arrays = sums.total[start], sums.weight[start], batch[start], after[start]
+            return fold(lambda part: _move_centers(*(a[part] for a in arrays), unit_length), parts, add)
+
+        return Update(after, movement=np.array([movement(start) for start in range(starts)]))
 
     def pulled_sums(self, span: slice, pulls: np.ndarray, objective: np.ndarray) -> FuzzySums:
         sums = np.zeros((self.data.n_features, pulls.shape[1]))

@@ -55,6 +55,8 @@ class Update(NamedTuple):
     stalled: np.ndarray | None = None
     """Which starts cannot take this step, if any."""
     objective: np.ndarray | None = None
+    movement: np.ndarray | None = None
+    """The centres' summed squared moves, if the rule has measured them on its way."""
 
 
 def lloyd_update(centers: np.ndarray, sums: CenterSums, unit_length: bool) -> Update:
@@ -91,7 +93,7 @@ class Run(ABC):
     def resume(self, start: int, centers: np.ndarray, may_converge: bool) -> None:
         """Count `centers` as the next step of a stalled start."""
         self.status[start] = Status.RUNNING
-        self._take_step(np.array([start]), self.centers[[start]], centers[None], may_converge)
+        self._take_step(np.array([start]), centers[None], may_converge)
 
     def finish(self, start: int, centers: np.ndarray, order: np.ndarray) -> tuple[PerRow, ClusterCosts]:
         """End on an assignment to `centers`, which are ``self.centers[start][order]`` but for rounding."""
@@ -106,13 +108,12 @@ class Run(ABC):
     def release(self) -> None:  # noqa: B027
         """Free what is kept for each row. The run has ended, and only its attributes are still needed."""
 
-    def _take_step(
-        self, starts: np.ndarray, before: np.ndarray, after: np.ndarray, may_converge: bool = True
-    ) -> None:
-        change = np.subtract(after, before, dtype=np.float64)
-        movements = np.einsum("skf,skf->s", change, change).tolist()
+    def _take_step(self, starts: np.ndarray, after: np.ndarray, may_converge: bool, moves: Any = None) -> None:
+        if moves is None:
+            change = np.subtract(after, self.centers[starts], dtype=np.float64)
+            moves = np.einsum("skf,skf->s", change, change)
         self.centers[starts] = after
-        for start, movement, centers in zip(starts.tolist(), movements, after, strict=True):
+        for start, movement, centers in zip(starts.tolist(), moves.tolist(), after, strict=True):
             self.n_iter[start] += 1
             if may_converge and movement <= self.thresholds[start]:
                 self.status[start] = Status.CONVERGED
@@ -135,14 +136,14 @@ class HostRun(Run):
         starts = (self.status == Status.RUNNING.value).nonzero()[0]
         before = self.centers[starts]
         record = self.accumulate(before, starts)
-        after, stalled, objective = self.update(before, record, self.data.space.unit_centers)
+        after, stalled, objective, moves = self.update(before, record, self.data.space.unit_centers)
         if objective is not None:
             for start, value in zip(starts, objective.tolist(), strict=True):
                 self.objectives[start].append(value)
         if stalled is not None:
             self.status[starts[stalled]] = Status.STALLED
-            starts, before, after = starts[~stalled], before[~stalled], after[~stalled]
-        self._take_step(starts, before, after)
+            starts, after, moves = starts[~stalled], after[~stalled], None
+        self._take_step(starts, after, True, moves)
 
 
 @starts_iteration
