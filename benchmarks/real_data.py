@@ -133,9 +133,7 @@ def gapped(data):
         for kind in (KMeans, FuzzyCMeans):
             model = kind(16, metric="correlation", nan_policy="omit", random_state=0)
             took, labels = best_time(lambda model=model: model.fit_predict(genes))
-            print(
-                f"Yeast, {kind.__name__}: {np.sum(labels >= 0):,} genes clustered in {seconds(took)}"
-            )
+            print(f"Yeast, {kind.__name__}: {np.sum(labels >= 0):,} genes clustered in {seconds(took)}")
 
 
 def batches(_):

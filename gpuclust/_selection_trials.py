@@ -12,6 +12,7 @@ from gpuclust.algorithms.selection.rows import SearchRows, Trial
 from gpuclust.algorithms.selection.search import ALWAYS_TRIED, WIDENING
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import label_rows
+from gpuclust.host.sparse_axes import SparseAxes
 from gpuclust.inputs.labels import read_labels
 from gpuclust.inputs.parameters import check_seed
 
@@ -70,7 +71,9 @@ class CenterTrials(Trials):
         if self.winner is not None:
             return clone(self.winner).set_params(n_clusters=k)._fit_opened(data, self.winner._plan_for(data))
         plan = self.plan
-        if k in self.solved and (projection := self.rows.projection):
+        if isinstance(projection := self.rows.projection, SparseAxes):
+            pass  # they leave out most of each centre, so the winner is a fresh fit
+        elif k in self.solved and projection:
             plan = plan.for_trial(data.space.centers_from_means(projection.invert(self.solved[k])))
         elif k in self.solved:
             plan = plan.for_winner(self.starts[k], self.solved[k], same_rows=data is self.data)

@@ -303,7 +303,9 @@ class BestK(Clusterer):
             largest._check_parameters()
             dtype = largest._working_dtype()
         metric = check_option("the estimator's metric", SYNONYMS.get(str(metric), metric), METRICS)
-        return open_data(table, backend=backend, metric=metric, n_clusters=most_clusters, dtype=dtype)
+        return open_data(
+            table, backend=backend, metric=metric, n_clusters=most_clusters, dtype=dtype, to_fit=True
+        )
 
     def _trials(
         self,

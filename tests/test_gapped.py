@@ -271,3 +271,5 @@ def test_plots():
     lines = [path.vertices[:, 1] for path in plot.profiles(X, model).axes[0].collections[0].get_paths()]
     assert np.isnan(lines).sum() == np.isnan(X[model.labels_ == 0]).sum()
     assert len(plot.memberships(X, model).axes) > 3 and plot.center_paths(X, model).has_data()
+    complete = plot.silhouette(blobs(120, 6, 3)[0], model).lines[-1].get_xdata()[0]
+    assert_close(plot.silhouette(X, model).lines[-1].get_xdata()[0], complete, 0.15)

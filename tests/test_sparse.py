@@ -265,7 +265,7 @@ def test_a_default_search_finds_the_topics_beside_empty_documents():
     assert reference.adjusted_rand_score(np.r_[truth, [-1] * 7], search.labels_) > 0.95
 
 
-@pytest.mark.parametrize("d", [40, 20_000])
+@pytest.mark.parametrize("d", [40, 15_000])
 def test_plots(d):
     rows, truth = topics(300, d, 3, words=30)
     rows = sparse.vstack([rows, sparse.csr_array((1, d), dtype=np.float32)])
@@ -279,6 +279,8 @@ def test_plots(d):
     assert len(plot.memberships(rows, model).axes) > 4
     assert len(plot.profiles(rows, model, clusters=0).axes[0].collections[0].get_paths()[0].vertices) == d
     assert plot.center_paths(rows, model).has_data()
+    expected = reference.silhouette_score(rows[:-1], model.labels_[:-1], metric="cosine")
+    assert_close(plot.silhouette(rows, model).lines[-1].get_xdata()[0], expected, 1e-4)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])

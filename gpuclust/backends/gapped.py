@@ -153,16 +153,16 @@ class NumpyPasses(HostPasses):
 
     def squares_to(self, points: np.ndarray) -> Callable[[slice], np.ndarray]:
         wide, d = points.astype(np.float64), points.shape[1]
-        terms = np.vstack([-2 * wide.T, wide.T**2])
+        terms = np.hstack([-2 * wide, wide**2])
         # An estimate errs with ‖x‖² + ‖v‖² ≤ 3 ‖x‖² + 2 ‖x − v‖². Float32 rows have bits to spare in float64.
         cancelled = 2.0**-23 if points.dtype == np.float32 else CANCELLED / 32
 
         def squares_of(span: slice) -> np.ndarray:
             lifted = self._lifted(span)
-            squares = product(lifted.table[:, :-1], terms)
+            squares = product(terms, lifted.table[:, :-1].T).T  # a point's column is contiguous
             squares += lifted.lengths[:, None]
-            row, point = np.nonzero(squares <= cancelled * lifted.lengths[:, None])
-            for part in split_rows(len(row), 1 + (1 << 16) // d):
+            point, row = np.divmod(np.flatnonzero(cancelled * lifted.lengths >= squares.T), len(squares))
+            for part in split_rows(len(row), 1 + (1 << 16) // d) if len(row) else ():
                 squares[row[part], point[part]] = lifted.squares(row[part], wide[point[part]])
             return squares
 

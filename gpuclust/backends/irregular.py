@@ -109,20 +109,29 @@ class HostPasses(Passes):
 
         @np.errstate(under="ignore")
         def of_range(span: slice) -> FuzzySums:
-            squares = np.nan_to_num(squares_of(span), copy=False)
-            pulls = memberships_of(squares, m) ** m
-            if self.data.weights is not None:
-                pulls *= self.data.weights[span, None]
-            return self.pulled_sums(span, pulls, np.einsum("ij,ij", pulls, squares)[None])
+            least, ratios = _ratios(squares_of(span))
+            # With s = ratios^(1 / (m − 1)) and S = Σ s: u = s / S, and u^m = s × ratios / S^m.
+            shares = ratios if m == 2 else ratios ** (1 / (m - 1))
+            summed = np.einsum("ij->i", shares)
+            factor = summed**-m * (1 if self.data.weights is None else self.data.weights[span])
+            ratios *= shares
+            ratios *= factor[:, None]
+            return self.pulled_sums(span, ratios, np.nansum(least * summed * factor, keepdims=True))
 
         return fold(of_range, self.sum_ranges(len(centers)))
+
+
+def _ratios(squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's least of (n, k) squared distances, and that over each: 1 for 0 / 0, and for NaN."""
+    least = squares.min(axis=1)
+    with np.errstate(invalid="ignore"):
+        return least, np.fmin(np.divide(least[:, None], squares, out=squares), 1, out=squares)
 
 
 @np.errstate(under="ignore")
 def memberships_of(squares: np.ndarray, m: float) -> np.ndarray:
     """Return the memberships for (n, k) squared distances. A row of NaN is shared equally."""
-    least = squares.min(axis=1, keepdims=True)
-    shares = np.divide(least, squares, out=np.ones_like(squares), where=squares > least)
+    shares = _ratios(squares)[1]
     if m != 2:
         shares **= 1 / (m - 1)
     shares /= shares.sum(axis=1, keepdims=True)

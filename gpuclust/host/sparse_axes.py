@@ -16,7 +16,7 @@ class SparseAxes:
     """Up to `count` leading axes, by a randomised SVD (Halko, Martinsson and Tropp, 2011)."""
 
     def __init__(self, rows: Any, count: int, rng: np.random.Generator) -> None:
-        self.n_features, (self.columns, (rows,)) = rows.shape[1], on_used_columns(rows)
+        self.columns, (rows,) = on_used_columns(rows)
         unit = np.abs(rows.data).max(initial=0) or 1.0  # squares of any units then fit
         rows = rows.astype(np.float64) / unit
         mean, basis = rows.mean(axis=0), rng.standard_normal((rows.shape[0], count + _SPARE_AXES))
@@ -40,10 +40,3 @@ class SparseAxes:
         """Return the coordinates of sparse rows, or of dense points with features on the last axis."""
         with serial_blas():
             return rows[..., self.columns] @ self.axes - self.mean @ self.axes
-
-    def invert(self, points: np.ndarray) -> np.ndarray:
-        """Return the dense rows, in float64, that have these coordinates and lie in the axes' span."""
-        rows = np.zeros((len(points), self.n_features))
-        with serial_blas():
-            rows[:, self.columns] = points @ self.axes.T + self.mean
-        return rows

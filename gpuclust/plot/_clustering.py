@@ -12,6 +12,8 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust._estimator import Clusterer
+from gpuclust.algorithms.random_streams import RandomStreams
+from gpuclust.algorithms.selection.completion import completed
 from gpuclust.backends.arrays import is_from, place_of, to_host
 from gpuclust.backends.source import SMALL_VALUES
 from gpuclust.backends.space import ROW_METRICS, Space
@@ -86,10 +88,11 @@ class Clustering:
             fitted=getattr(self.model, "backend_", "numpy") if self.table.place == "host" else None,
         )
         self._space = Space(np.dtype(float), self.n_features, self.metric, gapped=self._data.space.gapped)
+        self.is_gapped, self.row_values = self._space.gapped, self._data.row_values
         self._pool: np.ndarray | None = None
         if self.table.place == "dask" and self.n_rows > _DASK_ROWS:
             self._pool = self._data.choose_rows(_DASK_ROWS, np.random.default_rng(0))
-        self.most_rows = int(np.clip(_MOST_VALUES // self._data.row_values, 500, _MOST_ROWS))
+        self.most_rows = int(np.clip(_MOST_VALUES // self.row_values, 500, _MOST_ROWS))
         """How many rows are worth fetching."""
 
     @property
@@ -163,10 +166,19 @@ class Clustering:
             rows = self._data.stored_rows(positions) if self.metric == "cosine" else rows
             return (rows if len(positions) * self.n_features > SMALL_VALUES else rows.toarray()).astype(float)
         rows = self._space.rows_to_working(rows)
-        if with_gaps or not self._space.gapped or self.centers is None:
+        if with_gaps or not self.is_gapped or self.centers is None:
             return rows
         centers = np.vstack([self.centers, self.centers.mean(axis=0)])
         return np.where(np.isnan(rows), centers[self.groups.codes[positions]], rows)
+
+    def comparable_rows(self, positions: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Return those of the positions whose rows have something to compare, and the rows without gaps."""
+        among_all = positions if self._pool is None else self._pool[positions]
+        kept = ~np.isin(among_all, self._data.void)
+        if not self.is_gapped:
+            return positions[kept], self.raw_rows(positions[kept])
+        rows = self._data.subset(among_all[kept]).gathered(always=True)
+        return positions[kept], completed(rows, RandomStreams(0))
 
     def memberships(self, positions: np.ndarray) -> Any:
         """Return those rows' memberships: dense or sparse, with a column for each of `groups` at least."""

@@ -68,19 +68,20 @@ def silhouette(
     clustering = Clustering(X, labels, metric)
     groups, given = clustering.groups, clustering.metric == "precomputed"
     quick = int(
-        np.clip((_SILHOUETTE_WORK / (1 if given else clustering.n_features)) ** 0.5, 500, _SILHOUETTE_ROWS)
+        np.clip((_SILHOUETTE_WORK / (1 if given else clustering.row_values)) ** 0.5, 500, _SILHOUETTE_ROWS)
     )
     size: Any = quick if is_auto(sample_size) else clustering.n_rows if sample_size is None else sample_size
     # One row of a larger cluster would pass for a singleton, and score 0.
     positions = fair_sample(groups.codes, check_integer("sample_size", size, 1), least=3)
-    rows, codes = clustering.raw_rows(positions), groups.codes[positions]
+    positions, rows = clustering.comparable_rows(positions)
+    codes = groups.codes[positions]
     if given and len(positions) < clustering.n_rows == clustering.n_features:
         rows = rows[:, positions]
     backend = "numpy" if len(positions) <= quick else "auto"  # quicker than compiling
     values = silhouette_samples(rows, codes, metric=clustering.metric, backend=backend).astype(float)
 
-    present = np.flatnonzero(groups.sizes)
-    shares = groups.sizes[present] / len(groups.codes)
+    present = np.unique(codes)
+    shares = groups.sizes[present] / groups.sizes[present].sum()
     heights = np.maximum(shares, min(0.03, 0.5 / len(present)))
     gap = min(0.015, 0.2 / len(present))
     tops = np.cumsum(heights + gap) - heights
@@ -105,6 +106,7 @@ def silhouette(
     )
     remarks = [
         *(remark for remark in clustering.remarks if remark.startswith("after")),
+        *["missing cells drawn from similar rows"] * clustering.is_gapped,
         f"{clustering.metric} distance",
     ]
     ax.set(xlabel=f"silhouette ({', '.join(remarks)})", title=f"Mean silhouette {mean:.3f} (dashed)")

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import issparse
+from sklearn.preprocessing import normalize
 
 from gpuclust.algorithms.indices.partitions import Labelling
 from gpuclust.algorithms.random_streams import RandomStreams
@@ -107,7 +109,11 @@ class SearchRows:
         if may_project and whole and is_wide(rows.n_rows, rows.n_features):
             values = complete.host_rows(held)
             self.projection = projection_of(values, streams.rng("axes"))
-            rows = complete = wrap_points(rows, self.projection.apply(values))
+            points = self.projection.apply(values)
+            if issparse(values) and rows.space.unit_centers:
+                # The axes hold a small part of most documents, so those that they hold well would stand out.
+                points = normalize(points)
+            rows = complete = wrap_points(rows, points)
         self.clustered = rows
         """The rows to fit."""
 

@@ -108,7 +108,9 @@ class Run(ABC):
     def release(self) -> None:  # noqa: B027
         """Free what is kept for each row. The run has ended, and only its attributes are still needed."""
 
-    def _take_step(self, starts: np.ndarray, after: np.ndarray, may_converge: bool, moves: Any = None) -> None:
+    def _take_step(
+        self, starts: np.ndarray, after: np.ndarray, may_converge: bool, moves: Any = None
+    ) -> None:
         if moves is None:
             change = np.subtract(after, self.centers[starts], dtype=np.float64)
             moves = np.einsum("skf,skf->s", change, change)
