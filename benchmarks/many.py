@@ -36,7 +36,7 @@ def sse(tables, centers):
 def compare(title, estimator, tables, peer=None, target=None, bounds_error=False):
     fit_many(estimator, tables[: max(2, 20_000 // len(tables[0]))])  # compiles
     ours, models = best_time(lambda: fit_many(estimator, tables), budget=2, most=5)
-    loop = best_time(lambda: [clone(estimator).fit(X) for X in tables], budget=1, most=3)[0]
+    loop = best_time(lambda: [clone(estimator).fit(X) for X in tables], budget=1, most=2)[0]
     cells = ["", "", ""]
     if peer:
         theirs, centers = best_time(lambda: peer(tables, estimator.n_clusters), budget=2, most=3)
@@ -73,12 +73,15 @@ def main():
                 scikit_learn,
             )
     if arguments.only != "tables":
-        codebook = KMeans(256, random_state=0)
-        tables = np.random.default_rng(seed).standard_normal((32, 65_536, 4), np.float32)
-        compare("32 codebooks of 256 centres, 65,536 × 4 normal", codebook, tables, faiss_codebooks, 2, True)
-        if real:
-            tables = np.ascontiguousarray(real["X"].astype("float32").reshape(-1, 96, 4).swapaxes(0, 1))
-            compare("96 codebooks of Banking77, 10,003 × 4", codebook, tables, faiss_codebooks)
+        normal = np.random.default_rng(seed).standard_normal((32, 65_536, 4), np.float32)
+        for name, options in (("25 plain iterations", {"refine": False, "max_iter": 25}), ("default", {})):
+            codebook = KMeans(256, random_state=0, **options)
+            compare(
+                f"32 codebooks of 256, 65,536 × 4 normal, {name}", codebook, normal, faiss_codebooks, 2, True
+            )
+            if real:
+                parts = real["X"][:, :128].astype("float32").reshape(-1, 32, 4).swapaxes(0, 1).copy()
+                compare(f"32 codebooks of Banking77, 10,003 × 4, {name}", codebook, parts, faiss_codebooks)
 
 
 if __name__ == "__main__":

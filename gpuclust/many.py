@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,9 +14,9 @@ from sklearn.base import clone
 from gpuclust._center_estimator import CenterClusterer
 from gpuclust._progress import Tick, progress
 from gpuclust._stacked_models import fit_stacked
-from gpuclust.algorithms.many.lockstep import STACK_STARTS, STACK_WORK, Lockstep
 from gpuclust.algorithms.many.plain import is_plain
 from gpuclust.backends.arrays import place_of, to_host, uploaded_if
+from gpuclust.backends.steps.stacked import STACK_STARTS, STACK_WORK
 from gpuclust.backends.switch import choose_backend, executor_of, requested_backend
 from gpuclust.host.threads import for_each
 from gpuclust.inputs.opening import check_cluster_count
@@ -106,6 +107,14 @@ class _Batch:
                 own["random_state"] = check_seed(None).entropy
 
     def _checked(self, X: Any) -> Table:
+        last, like = self.tables[-1:], self.inputs[len(self.tables) - 1]
+        if (
+            last
+            and type(X) is np.ndarray
+            and last[0].values is like
+            and (X.shape, X.dtype) == (like.shape, like.dtype)
+        ):
+            return replace(last[0], values=X)  # there is nothing new to check
         table = read_table(X, nan_policy=self.template.nan_policy)
         check_cluster_count(table, self.k)
         first = self.tables[0] if self.tables else table
@@ -231,6 +240,8 @@ class _Batch:
         return [number for number in rows if not hasattr(self.models[number], "labels_")]
 
     def _fit_in_lockstep(self, numbers: list[int], backend: str) -> None:
+        from gpuclust.algorithms.many.lockstep import Lockstep  # and greenlet with it
+
         host = choose_backend("numba", 0, 0, False) if backend == "cuda" else backend
         lockstep = Lockstep(executor_of(host), executor_of(backend))
 

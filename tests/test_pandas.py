@@ -10,12 +10,13 @@ from matplotlib.text import Text
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, metrics, plot
+from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, fit_many, metrics, plot
 from tests import test_inputs as inputs
 from tests import test_metrics_hard_inputs as labelled
 from tests.frames import FrameTests
 from tests.helpers import assert_close, blobs
 from tests.index_references import fuzzy_indices
+from tests.test_fit_many import assert_like_separate_fits, ragged
 from tests.test_inputs import PIXELS, spoiled
 from tests.test_metrics import assert_all_indices
 from tests.test_metrics_fuzzy import all_fuzzy_indices, fuzzy_clustering
@@ -151,3 +152,12 @@ def test_profiles_are_standardised_and_coloured_by_membership():
     ax = Figure().subplots()
     assert plot.profiles(frame, model, clusters=[0, 2], ax=ax) is ax
     assert legend_texts(ax) == ["0", "2"]
+
+
+@pytest.mark.parametrize("refine", [False, True])
+def test_fit_many_keeps_and_checks_the_columns(refine):
+    frames = [pd.DataFrame(table, columns=list("abcde")) for table in ragged()]
+    models = assert_like_separate_fits(KMeans(3, refine=refine, random_state=0), [*frames, ragged()[0]])
+    assert models[2].feature_names_in_.tolist() == list("abcde")
+    with pytest.raises(ValueError, match=r"Table 1: X has the columns \['e', 'd'"):
+        fit_many(KMeans(3, refine=refine), [frames[0], frames[1].iloc[:, ::-1]])

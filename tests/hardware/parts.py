@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 FEATURES = "tests/cuda/test_features.py"
+SCREEN = "tests/cuda/test_screen.py"
 # Small cases of every kernel. The features come first, as they reach the most kernels soonest.
-_SANITIZED = (FEATURES, "tests/cuda/test_kernels.py", "tests/cuda/test_rows.py", "-m", "gpu")
-_OTHERS = ("tests", f"--ignore={FEATURES}")
+_SANITIZED = (FEATURES, SCREEN, "tests/cuda/test_kernels.py", "tests/cuda/test_rows.py", "-m", "gpu")
+_OTHERS = ("tests", f"--ignore={FEATURES}", f"--ignore={SCREEN}")
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Part:
 
 
 DEFAULT_PARTS = {
-    "features": Part("tests", (FEATURES, "-m", "gpu"), 80, parallel=True),
+    "features": Part("tests", (FEATURES, SCREEN, "-m", "gpu"), 80, parallel=True),
     "benchmark": Part("benchmark", ("centers", "pairs", "estimators"), 200, job_share=1 / 6),
     "tests": Part("tests", (*_OTHERS, "-m", "gpu and not large"), 90, parallel=True),
     "memcheck": Part("tests", _SANITIZED, 50, job_share=1, parallel=True, sanitizer="memcheck"),

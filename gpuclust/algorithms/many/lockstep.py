@@ -22,9 +22,8 @@ from gpuclust.backends.steps import stacked
 from gpuclust.backends.steps.centers import assign
 from gpuclust.backends.steps.runs import Run, Status, Stopping, start_fuzzy, start_lloyd
 from gpuclust.backends.steps.seeding import seed_plus_plus
+from gpuclust.backends.steps.stacked import STACK_STARTS, STACK_WORK
 
-STACK_STARTS, STACK_WORK = 1 << 13, 1 << 32
-"""The most starts and multiply-adds of one pass, which keep a launch short on any GPU."""
 _FUZZY_STEPS = 8
 """A fuzzy fit then looks whether its centres are collapsing."""
 

@@ -16,6 +16,9 @@ from gpuclust.backends.step import Composite, Step
 from gpuclust.backends.steps import centers, fuzzy, seeding
 from gpuclust.backends.steps.runs import HostRun, Run, Stopping, fuzzy_update, lloyd_update
 
+STACK_STARTS, STACK_WORK = 1 << 13, 1 << 32
+"""The most starts and multiply-adds that callers give one pass. That keeps its launch short on any GPU."""
+
 
 def longest(spans: np.ndarray) -> int:
     """Return the rows of the longest table."""
