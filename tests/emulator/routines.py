@@ -61,4 +61,5 @@ ROUTINES |= {
     "empty": empty,
     "zeros": zeros,
     "empty_like": lambda prototype: empty(prototype.shape, prototype.dtype),
+    "shape": lambda a: a.shape,
 }
