@@ -99,6 +99,8 @@ class _Batch:
         for number, X in enumerate(inputs):
             with _naming(number):
                 self.tables.append(self._checked(X))
+        plain = str | int | float | None
+        self._mutable = [name for name, value in vars(template).items() if not isinstance(value, plain)]
         self.models: list[Any] = [self._blank() for _ in inputs]
         # What the fits use in place of these parameters. Seeds are drawn here, in order, and not in threads.
         self.settings = [{"verbose": False, "backend": requested_backend(template.backend)} for _ in inputs]
@@ -130,8 +132,8 @@ class _Batch:
         """Return a clone, in a hundredth of scikit-learn's time."""
         model = object.__new__(type(self.template))
         vars(model).update(vars(self.template))
-        if not isinstance(model.random_state, int | None):
-            model.random_state = deepcopy(model.random_state)
+        for name in self._mutable:
+            setattr(model, name, deepcopy(getattr(model, name)))
         return model
 
     def _work(self, number: int) -> int:
@@ -186,7 +188,7 @@ class _Batch:
         with self.tables[on_device[0]].values.device if on_device else nullcontext():
             left = self._fit_stacked(rows, backend, tick)
             for group in self._groups(left, rows, _GPU_STACK_VALUES):
-                self._fit_in_lockstep(group, backend)
+                self._fit_in_lockstep({number: rows[number] for number in sorted(group)}, backend)
                 tick(len(group))
         for number in on_device:
             fitted = vars(self.models[number])
@@ -239,7 +241,7 @@ class _Batch:
             for_each(fit_group, self._groups(plain, rows, _CPU_STACK_VALUES))
         return [number for number in rows if not hasattr(self.models[number], "labels_")]
 
-    def _fit_in_lockstep(self, numbers: list[int], backend: str) -> None:
+    def _fit_in_lockstep(self, rows: dict[int, Any], backend: str) -> None:
         from gpuclust.algorithms.many.lockstep import Lockstep  # and greenlet with it
 
         host = choose_backend("numba", 0, 0, False) if backend == "cuda" else backend
@@ -247,8 +249,8 @@ class _Batch:
 
         def fit(number: int) -> None:
             with self._fitting(number, backend=host, _executor=lockstep) as model:
-                model.fit(self.inputs[number])
+                model.fit(self.inputs[number] if self.tables[number].columns else rows[number])
             del model._executor
             model.backend_ = backend
 
-        lockstep.run_all([partial(fit, number) for number in sorted(numbers)])
+        lockstep.run_all([partial(fit, number) for number in rows])

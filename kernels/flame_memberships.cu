@@ -16,7 +16,8 @@ struct Walk {
     __device__ __forceinline__ double mean(i64 row, Value value_of) const {
         if (neighbors[row * count] == row) return value_of(int(row));
         double sum = 0;
-        for (int k = 0; k < count; ++k) sum = fma(weights[row * weight_stride + k], value_of(neighbors[row * count + k]), sum);
+        for (int k = 0; k < count; ++k)
+            sum = fma(weights[row * weight_stride + k], value_of(neighbors[row * count + k]), sum);
         return sum;
     }
 };
@@ -56,7 +57,8 @@ __global__ void update_memberships(const int* neighbors, const double* weights, 
     for (int cell = threadIdx.x; cell < STRETCH * width; cell += blockDim.x) {
         const i64 row = patch % stretches * STRETCH + cell / width;
         const int lane = cell % width;
-        const Column column{slot_of + block * stretches, before, initial, int(first_column + block * width + lane), lane, width};
+        const Column column{
+            slot_of + block * stretches, before, initial, int(first_column + block * width + lane), lane, width};
         after[slot * STRETCH * width + cell] = row < n ? walk.mean(row, column) : 0;
     }
 }
@@ -70,7 +72,9 @@ __global__ void find_unsettled(const int* neighbors, const double* weights, i64 
     const i64 row = patch % stretches * STRETCH + threadIdx.x, first = first_column + block * width;
     if (row >= n) return;
     slot_of += block * stretches;
-    const auto is_reached = [=](i64 at) { return slot_of[at / STRETCH] || (initial[at] >= first && initial[at] < first + width); };
+    const auto is_reached = [=](i64 at) {
+        return slot_of[at / STRETCH] || (initial[at] >= first && initial[at] < first + width);
+    };
     bool reached = is_reached(row);
     for (int k = 0; k < count && !reached; ++k) reached = is_reached(neighbors[row * count + k]);
     for (int lane = 0; lane < width && reached; ++lane) {

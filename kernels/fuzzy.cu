@@ -266,8 +266,8 @@ struct Puller {
 // A group has `lanes` lanes. The grid's z, from `first_chunk` on, counts chunks of as many centres as those hold.
 template <typename T, int D, bool NOTED>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 && D <= 4 ? 2 : 1)
-fuzzy_step_points(const T* __restrict__ rows, const i64* spans, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
-                  i64 first_block, i64 from, i64 to, double* partials, i64 first_range, i64 n_ranges,
+fuzzy_step_points(const T* __restrict__ rows, const i64* spans, const double* __restrict__ weights, i64 n, int d,
+                  i64 range_rows, i64 first_block, i64 from, i64 to, double* partials, i64 first_range, i64 n_ranges,
                   const i64* status, int k, const T* __restrict__ batch, double m, const T* __restrict__ notes,
                   int first_chunk, int lanes) {
     typedef Puller<T, D, NOTED> Own;
@@ -297,8 +297,8 @@ fuzzy_step_points(const T* __restrict__ rows, const i64* spans, const double* __
 // Takes the centres `from` to `to` into the Shares of the rows, from block `first_block` on.
 template <typename T, int D, bool M_IS_TWO>
 __global__ void __launch_bounds__(TILE_THREADS, 2)
-note_shares_points(const T* __restrict__ rows, const i64* spans, i64 n, int d, i64 first_block, int from, int to, const i64* status,
-                   int k, const T* __restrict__ batch, double m, T* notes) {
+note_shares_points(const T* __restrict__ rows, const i64* spans, i64 n, int d, i64 first_block, int from, int to,
+                   const i64* status, int k, const T* __restrict__ batch, double m, T* notes) {
     typedef PointRows<T, D> Shape;
     __shared__ typename Shape::Staging staging;
     if (is_frozen(status)) return;

@@ -82,8 +82,8 @@ __device__ __forceinline__ void take_in(const Shape& tile, int n_centers, const 
 // Takes the centres `from` to `to` into the Shares of the rows, from block `first_block` on.
 template <typename T, int SHAPE, bool M_IS_TWO>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
-note_shares_tiles(const T* __restrict__ rows, const i64* spans, i64 n, int d, i64 first_block, int from, int to, const i64* status,
-                  int k, const T* __restrict__ batch, double m, T* notes) {
+note_shares_tiles(const T* __restrict__ rows, const i64* spans, i64 n, int d, i64 first_block, int from, int to,
+                  const i64* status, int k, const T* __restrict__ batch, double m, T* notes) {
     typedef TileOf<T, SHAPE> Shape;
     __shared__ typename Shape::Staging staging;
     __shared__ Point<T, 2> staged[Shape::ROWS];
@@ -108,8 +108,8 @@ note_shares_tiles(const T* __restrict__ rows, const i64* spans, i64 n, int d, i6
 // The grid's z, from `first_chunk` on, counts tiles of centres.
 template <typename T, int SHAPE, bool M_IS_TWO>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
-fuzzy_step_tiles(const T* __restrict__ rows, const i64* spans, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
-                 i64 first_block, i64 from, i64 to, double* partials, i64 first_range, i64 n_ranges,
+fuzzy_step_tiles(const T* __restrict__ rows, const i64* spans, const double* __restrict__ weights, i64 n, int d,
+                 i64 range_rows, i64 first_block, i64 from, i64 to, double* partials, i64 first_range, i64 n_ranges,
                  const i64* status, int k, const T* __restrict__ batch, double m, const T* __restrict__ notes,
                  int first_chunk) {
     typedef TileOf<T, SHAPE> Shape;

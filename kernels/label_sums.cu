@@ -5,9 +5,9 @@
 // A block a range, where the table fits.
 template <typename T, bool WEIGHTED>
 __global__ void __launch_bounds__(TILE_THREADS, 3)
-sum_in_table(const T* __restrict__ rows, const i64* spans, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
-             double* partials, i64 first_range, i64 n_ranges, const i64* status, int k, i64 start_stride,
-             const int* __restrict__ labels, int groups, int pitch) {
+sum_in_table(const T* __restrict__ rows, const i64* spans, const double* __restrict__ weights, i64 n, int d,
+             i64 range_rows, double* partials, i64 first_range, i64 n_ranges, const i64* status, int k,
+             i64 start_stride, const int* __restrict__ labels, int groups, int pitch) {
     constexpr int PIECE = 1 << 16;  // keeps the table's offsets within an int
     if (is_frozen(status)) return;
     const Range range(table_rows(n, spans), range_rows);
@@ -32,9 +32,9 @@ sum_in_table(const T* __restrict__ rows, const i64* spans, const double* __restr
 // start, range and label, and those of each begin at its entry of `bounds`. The sums are the same.
 template <typename T, bool WEIGHTED>
 __global__ void __launch_bounds__(TILE_THREADS, 2)
-sum_by_warps(const T* __restrict__ rows, const i64* spans, const double* __restrict__ weights, i64 n, int d, i64 range_rows,
-             double* partials, i64 first_range, i64 n_ranges, const i64* status, int k, i64 start_stride,
-             const int* __restrict__ labels, int held, const int* __restrict__ changed, int stamp,
+sum_by_warps(const T* __restrict__ rows, const i64* spans, const double* __restrict__ weights, i64 n, int d,
+             i64 range_rows, double* partials, i64 first_range, i64 n_ranges, const i64* status, int k,
+             i64 start_stride, const int* __restrict__ labels, int held, const int* __restrict__ changed, int stamp,
              const i64* __restrict__ order, const i64* __restrict__ bounds) {
     constexpr int WARPS = TILE_THREADS / WARP, SCANNED = 4, BATCH = 32 / sizeof(T), FEATURES = SLAB * WARP;
     __shared__ double all_cells[WARPS][WARP_CELLS];
@@ -71,7 +71,8 @@ sum_by_warps(const T* __restrict__ rows, const i64* spans, const double* __restr
             if (order) {
 #pragma unroll
                 for (int b = 0; b < SCANNED; ++b)
-                    if (row[b] < size) place[b] = labels[row[b] = int(listed[row[b]] - blockIdx.y * n - range.begin)] - low;
+                    if (row[b] < size)
+                        place[b] = labels[row[b] = int(listed[row[b]] - blockIdx.y * n - range.begin)] - low;
             } else {
 #pragma unroll
                 for (int b = 0; b < SCANNED; ++b)

@@ -9,9 +9,10 @@
 // the first runs, a block a range. `path` gets the centres after each step.
 template <typename T, int SHAPE, bool WEIGHTED>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 && SHAPE != WIDE_TILE ? 2 : 1)
-lloyd_steps(const T* rows, const i64* spans, const double* weights, i64 n, int d, i64 range_rows, double* partials, i64 first_range,
-            i64 n_ranges, i64* status, int k, T* batch, int groups, int pitch, int* counters, int steps,
-            double* all_sums, int lanes, bool unit_length, i64 max_iter, const double* thresholds, i64* n_iter, T* path) {
+lloyd_steps(const T* rows, const i64* spans, const double* weights, i64 n, int d, i64 range_rows, double* partials,
+            i64 first_range, i64 n_ranges, i64* status, int k, T* batch, int groups, int pitch, int* counters,
+            int steps, double* all_sums, int lanes, bool unit_length, i64 max_iter, const double* thresholds,
+            i64* n_iter, T* path) {
     typedef Assigner<T, SHAPE> Shape;
     __shared__ typename Shape::Staging staging;
     __shared__ int labels[Shape::ROWS];
@@ -58,8 +59,9 @@ lloyd_steps(const T* rows, const i64* spans, const double* weights, i64 n, int d
 // distances. Very many centres take several launches, each of `span` centres, which carry on from those `costs`.
 template <typename T, int SHAPE>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
-assign_rows(const T* __restrict__ rows, const i64* spans, i64 n, int d, const i64* status, i64 k, const T* __restrict__ batch,
-            i64 first_block, int first_center, int span, int* __restrict__ labels, T* __restrict__ costs) {
+assign_rows(const T* __restrict__ rows, const i64* spans, i64 n, int d, const i64* status, i64 k,
+            const T* __restrict__ batch, i64 first_block, int first_center, int span, int* __restrict__ labels,
+            T* __restrict__ costs) {
     typedef Assigner<T, SHAPE> Shape;
     __shared__ typename Shape::Staging staging;
     if (is_frozen(status)) return;

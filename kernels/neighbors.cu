@@ -254,7 +254,8 @@ __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
 #pragma unroll
         for (int i = 0; i < R; ++i)
 #pragma unroll
-            for (int j = 0; j < Pairs::C; ++j) hits |= unsigned(tile.at[i][j] <= worst[Pairs::row(i)]) << (i * Pairs::C + j);
+            for (int j = 0; j < Pairs::C; ++j)
+                hits |= unsigned(tile.at[i][j] <= worst[Pairs::row(i)]) << (i * Pairs::C + j);
         // Hits soon become rare. The lanes that share some queries take turns with them.
         budget -= tile_work + TILE_LANES * __popc(hits) * offer_work;
         for (unsigned waiting; (waiting = __ballot_sync(ALL_LANES, hits != 0)) != 0;) {
@@ -265,7 +266,8 @@ __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 2 : 1)
                     const unsigned row = start + Pairs::column(pair % Pairs::C);
                     T value = 0;  // indexing the tile by a variable would push it out of the registers
 #pragma unroll
-                    for (int p = 0; p < R * Pairs::C; ++p) value = p == pair ? tile.at[p / Pairs::C][p % Pairs::C] : value;
+                    for (int p = 0; p < R * Pairs::C; ++p)
+                        value = p == pair ? tile.at[p / Pairs::C][p % Pairs::C] : value;
                     if (value <= worst[place] && row < end && !(own && row == first + place))
                         worst[place] = heap_of(place).offer(value, int(row));
                 }

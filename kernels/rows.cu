@@ -119,7 +119,8 @@ scan_columns(const void* values, i64 code, i64 row_stride, i64 column_stride, i6
     const Source source{static_cast<const char*>(values), code, row_stride, column_stride};
     const Layout layout(d);
     Extent seen;
-    if (layout.used && !(code == FLOAT32 && seen.read_floats(source, layout, n, tiny))) seen.read(source, layout, n, tiny);
+    if (layout.used && !(code == FLOAT32 && seen.read_floats(source, layout, n, tiny)))
+        seen.read(source, layout, n, tiny);
     if (seen.bad_row >= 0) atomicMax(found + 2 * d, ~u64((first + seen.bad_row) * d + layout.column));
     if (seen.has_tiny) atomicMax(found + 2 * d + 2, u64(1));
     double low = seen.low, high = seen.high;

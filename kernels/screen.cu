@@ -44,7 +44,8 @@ round_rows(const T* __restrict__ rows, i64 n, int d, i64 stride, const T* __rest
     if (!extremes) return;
     const float ratio = block_reduce(error / (length / 1.002f + SMALL_LENGTH), Greatest());
     const float longest = block_reduce(length, Greatest());
-    if (threadIdx.x == 0) atomicMax(extremes + RATIO, __float_as_int(ratio)), atomicMax(extremes + LENGTH, __float_as_int(longest));
+    if (threadIdx.x == 0)
+        atomicMax(extremes + RATIO, __float_as_int(ratio)), atomicMax(extremes + LENGTH, __float_as_int(longest));
 }
 
 // Appends to each slot's list the candidates from `begin` to `end` whose estimate is at most its cutoff, in any order.

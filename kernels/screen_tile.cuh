@@ -21,7 +21,9 @@ struct ScreenTile {
     float squares[COLUMNS];  // the squared lengths of this thread's candidates
 
     static __device__ __forceinline__ int side() { return threadIdx.x / WARP % 2; }
-    static __device__ __forceinline__ int row(int i) { return threadIdx.x / (2 * WARP) * 64 + threadIdx.x % WARP / 4 + 8 * i; }
+    static __device__ __forceinline__ int row(int i) {
+        return threadIdx.x / (2 * WARP) * 64 + threadIdx.x % WARP / 4 + 8 * i;
+    }
     static __device__ __forceinline__ int column(int j) { return side() * 64 + threadIdx.x % 4 * 2 + j / 2 * 8 + j % 2; }
 
     // The estimate of a squared distance, less the query's squared length.
@@ -41,7 +43,8 @@ struct ScreenTile {
         const unsigned base = shared_address(dynamic_shared<unsigned char>());
         const int lane = threadIdx.x % WARP, own = threadIdx.x / 4, piece = threadIdx.x % 4;
         const unsigned target = base + staged(own, piece);
-        const int left_row = threadIdx.x / (2 * WARP) * 64 + lane % 16, right_row = side() * 64 + lane / 16 * 8 + lane % 8;
+        const int left_row = threadIdx.x / (2 * WARP) * 64 + lane % 16,
+                  right_row = side() * 64 + lane / 16 * 8 + lane % 8;
         unsigned left_at[2], right_at[2];
 #pragma unroll
         for (int half = 0; half < 2; ++half) {

@@ -77,9 +77,10 @@ __device__ __forceinline__ i64 locate(Cost cost_of, i64 count, double& target) {
 // A block, with a warp a trial, takes the best trial of `step` and draws those of the next step.
 // Without resident `rows`, the host fetches the candidates at `positions`.
 template <typename T>
-__device__ __forceinline__ void choose_candidate(const T* rows, const double* weights, i64 n, i64 d, i64 step, i64 trials,
-                                                 T* candidates, i64* winners, const T* squares, const double* sums,
-                                                 const double* draws, i64 k, i64* positions, i64* chosen) {
+__device__ __forceinline__ void choose_candidate(const T* rows, const double* weights, i64 n, i64 d, i64 step,
+                                                 i64 trials, T* candidates, i64* winners, const T* squares,
+                                                 const double* sums, const double* draws, i64 k, i64* positions,
+                                                 i64* chosen) {
     double* totals = dynamic_shared<double>();
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
     const i64 tiles = (n + SEED_ROWS - 1) / SEED_ROWS, tried = step > 0 ? trials : 1;
@@ -115,9 +116,9 @@ __device__ __forceinline__ void choose_candidate(const T* rows, const double* we
 // Phase 2 (step + 1) tries the candidates of a step, and the next phase chooses. The grid's y is the start.
 template <typename T>
 __global__ void __launch_bounds__(TILE_THREADS, 1)
-seed_plus_plus(int* counters, int begin, int end, const T* rows, const i64* spans, i64 first_row, const double* weights, i64 n, i64 d,
-               i64 trials, T* candidates, i64* winners, T* squares, double* sums, const double* draws, i64 k,
-               i64* positions, i64* chosen) {
+seed_plus_plus(int* counters, int begin, int end, const T* rows, const i64* spans, i64 first_row, const double* weights,
+               i64 n, i64 d, i64 trials, T* candidates, i64* winners, T* squares, double* sums, const double* draws,
+               i64 k, i64* positions, i64* chosen) {
     const i64 start = blockIdx.y;
     candidates += start * trials * d, positions += start * trials, draws += start * k * trials, chosen += start * k;
     squares += start * trials * n, sums += start * trials * ((n + SEED_ROWS - 1) / SEED_ROWS), winners += start;
@@ -125,7 +126,9 @@ seed_plus_plus(int* counters, int begin, int end, const T* rows, const i64* span
     const auto tasks = [&](int phase) { return phase % 2 ? 1 : int((n + SEED_ROWS - 1) / SEED_ROWS); };
     run_phases(counters ? counters + 2 * blockIdx.y : counters, begin, end, tasks, [&](int phase, int task) {
         const int step = phase / 2 - 1;
-        if (phase % 2) choose_candidate(rows, weights, n, d, step, trials, candidates, winners, squares, sums, draws, k, positions, chosen);
+        if (phase % 2)
+            choose_candidate(rows, weights, n, d, step, trials, candidates, winners, squares, sums, draws, k, positions,
+                             chosen);
         else try_candidates(task, rows, first_row, weights, n, d, step, trials, candidates, winners, squares, sums);
         return true;
     });

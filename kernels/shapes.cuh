@@ -15,7 +15,9 @@ using TileOf = SizedTile<T, SHAPE == WIDE_TILE ? WIDE_TILE_BYTES / sizeof(T) : N
 template <typename T, int D, int HELD_BYTES = POINT_HELD_BYTES>
 struct PointRows {
     static constexpr int BYTES = sizeof(Point<T, D>);
-    static constexpr int P = POINT_ROWS * BYTES <= HELD_BYTES ? POINT_ROWS : BYTES <= HELD_BYTES ? HELD_BYTES / BYTES : 1;
+    static constexpr int P = POINT_ROWS * BYTES <= HELD_BYTES ? POINT_ROWS
+                             : BYTES <= HELD_BYTES            ? HELD_BYTES / BYTES
+                                                              : 1;
     static constexpr int ROWS = P * TILE_THREADS;
     static constexpr int CHUNK = POINT_STAGING_BYTES / BYTES;
 

@@ -58,7 +58,8 @@ __device__ __forceinline__ double move_centers(const double* sums, i64 k, i64 d,
 }
 
 // Counts the step of start blockIdx.y, whose centres have moved this much.
-__device__ __forceinline__ void conclude(double movement, i64 max_iter, const double* thresholds, i64* status, i64* n_iter) {
+__device__ __forceinline__ void conclude(double movement, i64 max_iter, const double* thresholds, i64* status,
+                                         i64* n_iter) {
     if (threadIdx.x) return;
     const i64 steps = n_iter[blockIdx.y] += !(movement < 0);
     status[blockIdx.y] = movement < 0 ? STALLED : movement <= thresholds[blockIdx.y] ? CONVERGED

@@ -166,7 +166,9 @@ inline float __uint_as_float(unsigned x) { return emulator::same_bits<float>(x);
 inline int __float_as_int(float x) { return emulator::same_bits<int>(x); }
 inline unsigned __float_as_uint(float x) { return emulator::same_bits<unsigned>(x); }
 inline double __longlong_as_double(long long x) { return emulator::same_bits<double>(x); }
-inline double __hiloint2double(int high, int low) { return __longlong_as_double(emulator::Bits(high) << 32 | unsigned(low)); }
+inline double __hiloint2double(int high, int low) {
+    return __longlong_as_double(emulator::Bits(high) << 32 | unsigned(low));
+}
 inline long long __double_as_longlong(double x) { return emulator::same_bits<long long>(x); }
 template <typename T>
 inline T __ldg(const T* place) { return *place; }
