@@ -1,6 +1,6 @@
 """Fits one estimator to many tables at once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
@@ -18,7 +18,7 @@ from gpuclust.algorithms.many.plain import is_plain
 from gpuclust.backends.arrays import place_of, to_host, uploaded_if
 from gpuclust.backends.steps.stacked import STACK_STARTS, STACK_WORK
 from gpuclust.backends.switch import choose_backend, executor_of, requested_backend
-from gpuclust.host.threads import for_each
+from gpuclust.host.threads import for_each, one_thread, thread_count
 from gpuclust.inputs.opening import check_cluster_count
 from gpuclust.inputs.parameters import check_seed
 from gpuclust.inputs.tables import Table, read_table
@@ -88,6 +88,11 @@ def _naming(number: int) -> Iterator[None]:
     except (ValueError, TypeError, MemoryError) as error:
         kind = next(kind for kind in (ValueError, TypeError, MemoryError) if isinstance(error, kind))
         raise kind(f"Table {number}: {error}") from error
+
+
+def _side_by_side(work: Callable[[Any], None], items: list[Any]) -> None:
+    """Spread the items over the threads. If they are enough for all, each keeps to its own."""
+    for_each(one_thread()(work) if len(items) >= 2 * thread_count() else work, items)
 
 
 class _Batch:
@@ -166,7 +171,7 @@ class _Batch:
             return choose_backend(self.template.backend, table.values.shape[0], work, False) != "cuda"
 
         large = set(range(len(self.tables))).difference(small)
-        for_each(fit_alone, threaded := list(filter(takes_a_thread, sorted(large))))
+        _side_by_side(fit_alone, threaded := list(filter(takes_a_thread, sorted(large))))
         for number in sorted(large.difference(threaded)):
             fit_alone(number)
 
@@ -238,7 +243,7 @@ class _Batch:
         if backend == "cuda":
             list(map(fit_group, self._groups(plain, rows, _GPU_STACK_VALUES)))
         else:
-            for_each(fit_group, self._groups(plain, rows, _CPU_STACK_VALUES))
+            _side_by_side(fit_group, self._groups(plain, rows, _CPU_STACK_VALUES))
         return [number for number in rows if not hasattr(self.models[number], "labels_")]
 
     def _fit_in_lockstep(self, rows: dict[int, Any], backend: str) -> None:

@@ -2,8 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import joblib
@@ -28,6 +30,7 @@ class _Shared:
 
 
 _shared = _Shared()
+_alone = ContextVar("gpuclust_one_thread", default=False)
 
 
 def thread_count() -> int:
@@ -35,6 +38,16 @@ def thread_count() -> int:
     _shared.allowance = _shared.allowance or joblib.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(filter(None, [_shared.allowance, asked.isdigit() and int(asked), *thread_limits()]))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Let the calling thread work alone in this block, as the other threads have work of their own."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
 
 def split_rows(n_rows: int, most: int) -> list[slice]:
@@ -50,7 +63,7 @@ def split_rows(n_rows: int, most: int) -> list[slice]:
 
 def for_each(work: Callable[[Item], object], items: Sequence[Item]) -> None:
     """Call `work` on every item, on all threads. An error or Ctrl-C stops after the items in hand."""
-    helpers = min(thread_count(), len(items)) - 1 if len(items) > 1 else 0
+    helpers = min(thread_count(), len(items)) - 1 if len(items) > 1 and not _alone.get() else 0
     # Once the main thread has ended, Python's pools take no more work from the threads that outlive it.
     if not helpers or not threading.main_thread().is_alive():
         for item in items:
