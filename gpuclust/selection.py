@@ -162,7 +162,7 @@ class BestK(Clusterer):
         estimator, streams = self._seeded_estimator()
         asked = self._asked_indices(estimator)
         with self._fitting(X) as table:
-            ks, size = self._candidates(table)
+            ks, size = self._candidates(table, table.values.shape[0])
             ours = isinstance(estimator, CenterClusterer)
             if table.place == "dask" and not ours:
                 raise TypeError("Only KMeans and FuzzyCMeans can search a Dask array. Pass X.compute().")
@@ -170,6 +170,8 @@ class BestK(Clusterer):
             if ours:
                 require_observations(data, table)
                 warn_of_void_rows(data, stacklevel=2)
+            if len(data.void):
+                ks, size = self._candidates(table, data.n_rows - len(data.void))
             if (table.place == "device" or table.columns is None) and not isinstance(estimator, Clusterer):
                 X = to_host(table.values)
             if table.place == "dask" and compares_pairs(asked):
@@ -268,9 +270,8 @@ class BestK(Clusterer):
                 raise ValueError(f"The index {name!r} needs memberships: pass estimator=FuzzyCMeans().")
         return asked
 
-    def _candidates(self, table: Table) -> tuple[np.ndarray, int]:
-        """Return the values of k to cover, ascending, and the most rows to search on."""
-        n = table.values.shape[0]
+    def _candidates(self, table: Table, n: int) -> tuple[np.ndarray, int]:
+        """Return the values of k to cover, ascending, and the most of the `n` usable rows to search on."""
         if n < 3:
             check_cluster_count(table, min(n, 2))
             raise ValueError(f"BestK needs at least 3 rows to compare clusterings; got n_samples={n}.")

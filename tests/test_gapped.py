@@ -242,6 +242,8 @@ def test_a_search_follows_its_estimator(estimator):
     assert_close(search.scores_["objective"][2], search.best_estimator_.objective_, 1e-3)
     with pytest.raises(ValueError, match="nan_policy"):
         BestK().fit(X)
+    with pytest.raises(ValueError, match="at least 3 rows"), pytest.warns(UserWarning, match=VOID):
+        BestK(estimator).fit(np.vstack([blobs(2, 10, 2)[0], X[7]]))
 
 
 @pytest.mark.filterwarnings("ignore:The best k")

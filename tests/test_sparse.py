@@ -188,8 +188,11 @@ def test_one_seed_gives_the_same_bits_on_one_thread_or_two():
 
 
 @pytest.mark.filterwarnings("ignore:The best k")
+@pytest.mark.parametrize(
+    "backend_and_emulation", [("numpy", False)], ids=[""]
+)  # compiling is slow when traced
 @pytest.mark.parametrize("d", [50_000, pytest.param(1_000_000, marks=pytest.mark.large)])
-def test_many_columns_take_memory_for_the_entries_and_the_centres_only(d):
+def test_many_columns_take_memory_for_the_entries_and_the_centres_only(backend, d):
     rows, truth = topics(600, d, 3, words=80)
     plot.clusters(rows[:3], truth[:3])  # imports are slow while memory is traced
     tracemalloc.start()
@@ -206,6 +209,16 @@ def test_many_columns_take_memory_for_the_entries_and_the_centres_only(d):
     assert search.best_k_ == 3 and search.has_structure_
     assert min(reference.adjusted_rand_score(truth, model.labels_) for model in (hard, fuzzy)) > 0.95
     assert np.mean(truth[neighbors] == truth[:, None]) > 0.9
+
+
+def test_empty_columns_change_no_result():
+    rows = topics(900, 5_000, 4, words=40)[0]
+    hashed = sparse.csr_array((rows.data, 100 * rows.indices, rows.indptr), (900, 500_000))
+    model = KMeans(4, refine=False, n_init=2, tol=0, random_state=0)
+    found, expected = clone(model).fit(hashed), model.fit(rows.toarray())
+    assert np.array_equal(found.labels_, expected.labels_) and found.n_iter_ == expected.n_iter_
+    assert_close(found.center_history_[..., ::100], expected.center_history_, 1e-6)
+    assert np.count_nonzero(found.cluster_centers_) == np.count_nonzero(expected.cluster_centers_)
 
 
 def test_every_index_equals_the_dense_one(backend):

@@ -291,10 +291,11 @@ def cut_clusters(data: IrregularSource, labels: np.ndarray, centers: np.ndarray)
 
     def sums_of(side: Any) -> np.ndarray:
         sums = passes.label_sums(np.where(side, labels, -1), k).completed(centers[None])
-        table = np.empty((k, d + 1))
+        # Such tables are most of the memory of a sparse fit, and they only guide the search.
+        table = np.empty((k, d + 1), centers.dtype if data.is_large_and_sparse else np.float64)
         table[:, -1] = sums.weight[0]
-        np.multiply(table[:, -1:], centers, out=table[:, :-1])
-        np.subtract(sums.total[0], table[:, :-1], out=table[:, :-1])
+        for part in split_rows(k, 1 + _TABLE_VALUES // d):
+            table[part, :-1] = sums.total[0, part] - sums.weight[0, part, None] * centers[part]
         return table
 
     def squares_to_mean(sums: np.ndarray) -> np.ndarray:

@@ -51,7 +51,8 @@ class Source(ABC):
     """Whether the user's rows were on a GPU, even if `values` is a downloaded copy."""
     most_gathered = sys.maxsize
     """How many rows may be brought into this process at once."""
-    is_sparse = False
+    is_sparse = is_large_and_sparse = False
+    """The second means that a dense copy of all rows is out of the question."""
     void = np.empty(0, np.intp)
     """The positions of the sparse or gapped rows that have nothing to compare. Their weight is 0."""
 
@@ -66,11 +67,6 @@ class Source(ABC):
         self.n_features: int = values.shape[1]
         self.row_values = self.n_features
         """How many values a pass reads for each row."""
-
-    @property
-    def is_large_and_sparse(self) -> bool:
-        """Whether a dense copy of all rows is out of the question."""
-        return self.is_sparse and self.n_rows * self.n_features > SMALL_VALUES
 
     def run(self, step: Step[P, R], *arguments: P.args, **options: P.kwargs) -> R:
         """Run a step over these rows."""
@@ -134,6 +130,10 @@ class Source(ABC):
     def small_sample(self, size: int, rng: np.random.Generator) -> Any:
         """Return at most `size` random `host_rows`."""
         return self.host_rows(self.choose_rows(min(size, self.most_gathered), rng))
+
+    def on_used_columns(self) -> tuple["Source", np.ndarray] | None:
+        """Return the rows on just the columns that have entries, and those columns, if most have none."""
+        return None
 
     def reopened(self) -> "Source":
         """Return the user's values as another source, which is not yet prepared."""

@@ -6,6 +6,7 @@ on fixed grids, whose sums are exact in any order (`square_parts`).
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,10 +16,11 @@ from gpuclust.backends.dense import read_only
 from gpuclust.backends.index_records import FuzzyScatter, LabelSums, Outermost, Scatter
 from gpuclust.backends.irregular import CANCELLED, IRREGULAR, HostPasses, IrregularSource, Passes
 from gpuclust.backends.records import CenterSums, Extent, FuzzySums, Least
-from gpuclust.backends.source import Executor, Source
+from gpuclust.backends.source import SMALL_VALUES, Executor, Source
 from gpuclust.backends.space import TINY, Space, working_dtype
 from gpuclust.backends.step import Versioned
 from gpuclust.backends.steps import indices, scan
+from gpuclust.host.sparse_distances import on_used_columns, used_columns
 from gpuclust.host.threads import fold, for_each, split_rows
 
 _PIECE_ENTRIES = 1 << 18
@@ -72,6 +74,7 @@ class SparseSource(IrregularSource):
     def __init__(self, dense: Executor, values: Any) -> None:
         super().__init__(dense, values)
         self.dense = dense
+        self.is_large_and_sparse = self.n_rows * self.n_features > SMALL_VALUES
         if self.is_large_and_sparse:
             self.row_values = max(1, values.nnz // self.n_rows)
 
@@ -85,6 +88,14 @@ class SparseSource(IrregularSource):
 
     def make_passes(self) -> Passes:
         return SparsePasses[self.backend](self)
+
+    def on_used_columns(self) -> tuple[Source, np.ndarray] | None:
+        if not self.is_large_and_sparse or 2 * len(used_columns(self.rows)) > self.n_features:
+            return None
+        columns, (rows,) = on_used_columns(self.rows)
+        part = SparseSource(self.dense, rows)
+        part.is_working, part.is_large_and_sparse, part.row_values = True, True, self.row_values
+        return part.prepare(replace(self.space, n_features=len(columns), origin=None), self.weights), columns
 
     def reopened(self) -> Source:
         return SparseSource(self.dense, self.values)

@@ -13,15 +13,21 @@ _CANCELLED = 2.0**-8
 _MEASURED_ENTRIES = 1 << 20
 
 
-def on_used_columns(*matrices: Any) -> tuple[np.ndarray, list[Any]]:
-    """Return the columns in which any CSR array has an entry (at least one), and the arrays on just those."""
+def used_columns(*matrices: Any) -> np.ndarray:
+    """Return the columns in which any CSR array has an entry, and the first, so that there is one."""
     used = np.zeros(matrices[0].shape[1], bool)
     used[0] = True
     for matrix in matrices:
         used[matrix.indices] = True
-    numbers, columns = used.cumsum(dtype=np.int32) - 1, np.flatnonzero(used)
+    return np.flatnonzero(used)
+
+
+def on_used_columns(*matrices: Any) -> tuple[np.ndarray, list[Any]]:
+    """Return `used_columns`, and the arrays on just those."""
+    columns, numbers = used_columns(*matrices), np.zeros(matrices[0].shape[1], np.int32)
+    numbers[columns] = np.arange(len(columns))
     return columns, [
-        csr_array((m.data, numbers.take(m.indices), m.indptr), (m.shape[0], len(columns))) for m in matrices
+        csr_array((m.data, numbers[m.indices], m.indptr), (m.shape[0], len(columns))) for m in matrices
     ]
 
 

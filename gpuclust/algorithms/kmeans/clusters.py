@@ -101,9 +101,9 @@ class LocalRun(HostRun):
             sums, cost = record
             state.centers, state.weight = move_centers(batch[0], sums, unit_length), sums.weight
             state.resultant = np.sqrt(squared_norms(sums.total)) if unit_length else None
-            state.sse = cost - float((state.mass * paired_squares(state.centers, batch[0])).sum())
-            state.renumbered = None
-            return Update(state.centers[None])
+            moves = paired_squares(state.centers, batch[0])
+            state.sse, state.renumbered = cost - float((state.mass * moves).sum()), None
+            return Update(state.centers[None], movement=moves.sum(dtype=np.float64, keepdims=True))
 
         super().__init__(data, clusters.centers[None], stopping, accumulate, update)
 

@@ -91,12 +91,17 @@ def solve_kmeans(
     data: Source, k: int, plan: KMeansPlan, streams: RandomStreams, tick: Tick = silent
 ) -> Solution:
     """Seed, search on a sample, and end with a run of Lloyd's algorithm on all rows."""
+    keep_path = k * data.n_features <= PATH_VALUES
+    if isinstance(plan.init, str) and not keep_path and (found := data.on_used_columns()):
+        narrow, columns = found  # as with hashed features
+        own = replace(plan, tol=plan.tol * len(columns) / data.n_features)
+        return _widened(solve_kmeans(narrow, k, own, streams, tick), columns, data.n_features)
     variance = cache(lambda: (sample if plan.refine else data).run(total_variance))
 
     def stopping(steps: int, share_of_tol: float = 1.0) -> Stopping:
         tol = plan.tol * share_of_tol * (plan.max_iter > 1)  # one step needs no passes for a threshold
         threshold = tol and tol * variance() / data.n_features
-        return Stopping(min(steps, plan.max_iter), threshold, keep_path=k * data.n_features <= PATH_VALUES)
+        return Stopping(min(steps, plan.max_iter), threshold, keep_path)
 
     tick.phase("sampling", 1)
     if not plan.refine:
@@ -113,6 +118,7 @@ def solve_kmeans(
         budget_for(data, k, plan.effort).lloyd_steps,
     )
     if data.is_large_and_sparse and budget.candidates and len(best.centers) == k:
+        # A sample has missed most of the rare words, so Hartigan's rule also runs on all rows.
         best = best if sample is data else Clusters.around(data, centers)
         run = LocalRun(
             data, best, budget.candidates, stopping(max(_SHORT_RUN, min(affordable, _START_STEPS)))
@@ -130,6 +136,16 @@ def solve_kmeans(
     last = stopping(steps, 1 / _POLISH if affordable >= 10 * _START_STEPS else 1.0)
     tick.phase("iterating", last.max_iter)
     return Solution(lloyd(data, centers[None], last, tick), 0)
+
+
+def _widened(solution: Solution, columns: np.ndarray, n_features: int) -> Solution:
+    """Give a solution on some columns zeros in all the others."""
+    run, start = solution.run, solution.start
+    ends = np.zeros((2, run.centers.shape[1], n_features), run.centers.dtype)
+    ends[..., columns] = run.paths[start][0], run.centers[start]
+    run.centers, run.paths, run.n_iter = ends[1:], [[ends[0]]], run.n_iter[[start]]
+    run.stopping = replace(run.stopping, keep_path=False)
+    return Solution(run, 0)
 
 
 def _search(

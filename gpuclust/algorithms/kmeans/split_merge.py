@@ -31,10 +31,12 @@ class Splits:
         """Cut every cluster."""
         means = clusters.means
         cuts = data.run(cut_clusters, clusters.labels, means)
-        half, far = (_gain(side, cuts.whole) for side in (cuts.half, cuts.far))
-        for side, gain in () if clusters.resultant is None else ((cuts.half, half), (cuts.far, far)):
-            for part in split_rows(len(gain), 1 + (1 << 16) // data.n_features):
-                gain[part] = (gain[part] > 0) * _gain_on_sphere(means[part], side[part], cuts.whole[part])
+        half, far = np.empty((2, len(means)))
+        for part in split_rows(len(means), 1 + (1 << 16) // data.n_features):  # small temporaries
+            for side, gain in (cuts.half[part], half[part]), (cuts.far[part], far[part]):
+                gain[:] = _gain(side, cuts.whole[part])
+                if clusters.resultant is not None:
+                    gain[:] = (gain > 0) * _gain_on_sphere(means[part], side, cuts.whole[part])
         cuts.half[far > half] = cuts.far[far > half]
         return cls(cuts.half, cuts.whole, np.maximum(half, far))
 
@@ -47,7 +49,7 @@ def _gain(side: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 
 def _gain_on_sphere(means: np.ndarray, side: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    sums = [half[:, :-1] + half[:, -1:] * means for half in (side, whole - side)]
+    sums = [np.add(half[:, :-1], half[:, -1:] * means, dtype=float) for half in (side, whole - side)]
     a, b = (np.maximum(np.sqrt(squared_norms(total)), 1e-150) for total in sums)
     return _cost_on_sphere(a, b, paired_squares(sums[0] / a[:, None], sums[1] / b[:, None]))
 
