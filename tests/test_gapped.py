@@ -83,8 +83,9 @@ def test_a_fit_follows_the_formulas(backend, metric, dtype, d, m):
         assert_close(model.transform(X), np.sqrt(squares(rows, centers)), 10 * tolerance)
 
 
-def test_a_long_compiled_run_ends_where_the_formulas_do():
-    X = np.random.default_rng(0).standard_normal((3_000, 3))
+@pytest.mark.parametrize("d", [3, 27])
+def test_a_long_compiled_run_ends_where_the_formulas_do(d):
+    X = np.random.default_rng(0).standard_normal((3_000, d)) / np.arange(1, d + 1) ** 0.5
     X[:1_000, 0] = X[1_000:1_500, 1] = np.nan
     model, centers = KMeans(9, init=X[-9:], tol=0, nan_policy="omit", backend="numba").fit(X), X[-9:]
     for _ in range(model.n_iter_):
