@@ -90,7 +90,7 @@ class CenterClusterer(Clusterer):
         """
         self._check_parameters()
         with self._fitting(X) as table:
-            check_cluster_count(table, self.n_clusters)
+            self._check_shape(table)
             given = self._given_centers(table)
             data = open_data(table, sample_weight=sample_weight, centers=given, **self._opening(None))
             data.executor = self._executor or data.executor
@@ -122,6 +122,7 @@ class CenterClusterer(Clusterer):
             The updated estimator.
         """
         self._check_parameters()
+        self._refuse_size_limits("partial_fit", "the sizes depend on rows that are yet to come. Call fit")
         first, k = not hasattr(self, "cluster_centers_"), int(self.n_clusters)
         if not first and k != len(self.cluster_centers_):
             raise ValueError(f"n_clusters={k}, but the model has {len(self.cluster_centers_)}. Call fit.")
@@ -260,6 +261,13 @@ class CenterClusterer(Clusterer):
     def _warn_of_idle_parameters(self) -> None:
         """Warn of parameters that a fit cannot obey."""
 
+    def _refuse_size_limits(self, user: str, why: str) -> None:
+        """Raise if the clusters' sizes are limited, which `user` cannot obey."""
+
+    def _check_shape(self, table: Table) -> None:
+        """Raise, before a row is read, if the parameters do not suit a table of this shape."""
+        check_cluster_count(table, self.n_clusters)
+
     def _require_room(self, data: Source) -> None:
         """Raise now if a fitted attribute would not fit in memory."""
 
@@ -364,7 +372,7 @@ class CenterClusterer(Clusterer):
         self.cluster_centers_ = space.centers_to_user(centers[order])
         # Labels come from the stored centres, rounding and numbering included, so that `predict` agrees.
         centers = space.centers_to_working(self.cluster_centers_)
-        labels, costs = run.finish(start, centers, order) if run.data is data else data.run(assign, centers)
+        labels, costs = solution.assignment(data, centers, order)
         run.release()
         self.labels_ = deliver(data, labels)
         path = run.paths[start] if run.stopping.keep_path else [run.paths[start][0], run.centers[start]]

@@ -80,7 +80,7 @@ def _weights_of_format_1(state: Mapping[str, Any]) -> np.ndarray:
 def _upgrade_format_1(state: dict[str, Any], kinds: Collection[str]) -> None:
     fitted = "n_features_in_" in state
     if "KMeans" in kinds:
-        state |= {"effort": 1.0, "algorithm": "lloyd", "copy_x": True}
+        state |= {"effort": 1.0, "algorithm": "lloyd", "copy_x": True, "size_min": None, "size_max": None}
     if "CenterClusterer" in kinds:
         state["nan_policy"] = "raise"
         if fitted:

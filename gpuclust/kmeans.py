@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
@@ -14,7 +15,9 @@ from gpuclust._progress import Tick
 from gpuclust.algorithms.kmeans.batches import Summary, learn
 from gpuclust.algorithms.kmeans.clusters import LocalRun
 from gpuclust.algorithms.kmeans.lloyd import lloyd
+from gpuclust.algorithms.kmeans.size_limits import solve_within_limits
 from gpuclust.algorithms.kmeans.solve import OBJECTIVES, KMeansPlan, Solution, solve_kmeans
+from gpuclust.algorithms.kmeans.transport import SizeLimits
 from gpuclust.algorithms.kmeans.weighted_means import WeightedMeans
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.records import ClusterCosts
@@ -25,6 +28,7 @@ from gpuclust.backends.steps.distances import center_distances
 from gpuclust.inputs.limits import MAX_STARTS
 from gpuclust.inputs.opening import deliver
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, is_auto
+from gpuclust.inputs.tables import Table
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer):
@@ -65,6 +69,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         of its d cells observed is d / o times as far, in squared distance, as those cells make it.
     max_samples : int, optional
         Train on a seeded sample of this many rows, then label all rows.
+    size_min, size_max : int, optional
+        The least and the most rows in each cluster of `labels_`, whatever their weights. For the final
+        centres, no labels within these limits have an SSE lower by a share `tol`. `predict` ignores them.
     random_state : int, numpy.random.Generator or numpy.random.RandomState, optional
         With an integer, every fit on one back end and machine gives identical bits.
     backend : {"auto", "cuda", "cpu", "numba", "numpy"}, default="auto"
@@ -81,8 +88,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
         The centres, in the dtype computed in. float32 data that lies very far from zero gets float64.
     labels_ : array of shape (n_samples,)
-        Each row's cluster; equal to ``predict(X)``. NumPy, CuPy or Dask, as `X` was. −1 for a sparse or
-        gapped row with nothing to compare: all missing, zero under "cosine", constant under "correlation".
+        Each row's cluster; equal to ``predict(X)`` unless size limits bind. NumPy, CuPy or Dask, as `X` was.
+        −1 for a sparse or gapped row with nothing to compare: all missing, zero under "cosine", constant
+        under "correlation".
     inertia_ : float
         The weighted sum of squared distances from rows to their centres (SSE).
     objective_ : float
@@ -121,6 +129,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         metric: str = "euclidean",
         nan_policy: str = "raise",
         max_samples: int | None = None,
+        size_min: int | None = None,
+        size_max: int | None = None,
         random_state: Any = None,
         backend: str = "auto",
         verbose: bool = False,
@@ -138,6 +148,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         self.metric = metric
         self.nan_policy = nan_policy
         self.max_samples = max_samples
+        self.size_min = size_min
+        self.size_max = size_max
         self.random_state = random_state
         self.backend = backend
         self.verbose = verbose
@@ -195,6 +207,41 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         check_option("objective", self.objective, OBJECTIVES)
         check_option("algorithm", self.algorithm, ("lloyd", "elkan"))
         check_flag("copy_x", self.copy_x)
+        least = 0 if self.size_min is None else check_integer("size_min", self.size_min, 0)
+        if self.size_max is not None and check_integer("size_max", self.size_max, 1) < least:
+            raise ValueError(f"size_min={self.size_min} is greater than size_max={self.size_max}.")
+
+    @property
+    def _is_limited(self) -> bool:
+        return self.size_min is not None or self.size_max is not None
+
+    def _refuse_size_limits(self, user: str, why: str) -> None:
+        if self._is_limited:
+            raise ValueError(f"{user} cannot be combined with size_min or size_max: {why}.")
+
+    def _limits_for(self, n_rows: int, void_rows: int = 0) -> SizeLimits | None:
+        """Return the size limits, if there are any. No cluster may be empty."""
+        if not self._is_limited:
+            return None
+        k, n = int(self.n_clusters), n_rows - void_rows
+        least, most = int(self.size_min or 1), min(int(self.size_max or n), n)
+        rows = f"{n:,} rows" + (" with something to compare" if void_rows else "")
+        if k * least > n:
+            raise ValueError(
+                f"n_clusters={k} times size_min={least} is {k * least:,}, but X has only {rows}. "
+                f"size_min can be at most {n // k}."
+            )
+        if k * most < n:
+            raise ValueError(
+                f"n_clusters={k} times size_max={most} is only {k * most:,}, but X has {rows}. "
+                f"size_max must be at least {-(-n // k)}."
+            )
+        return SizeLimits(least, most, n)
+
+    def _check_shape(self, table: Table) -> None:
+        super()._check_shape(table)
+        if self.nan_policy == "raise" and not issparse(table.values):  # else some rows may not count
+            self._limits_for(table.values.shape[0])
 
     def _warn_of_idle_parameters(self) -> None:
         # In scikit-learn's words, which programs filter by.
@@ -206,7 +253,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
             warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def _plan_for(self, data: Source) -> KMeansPlan:
-        return self._plan_with(self._working_init(data))
+        limits = self._limits_for(data.n_rows, len(data.void))
+        return replace(self._plan_with(self._working_init(data)), limits=limits)
 
     def _plan_with(self, init: Any) -> KMeansPlan:
         named = isinstance(init, str)
@@ -218,16 +266,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         )
 
     def _solve(self, data: Source, k: int, plan: KMeansPlan, streams: RandomStreams, tick: Tick) -> Solution:
-        return solve_kmeans(data, k, plan, streams, tick)
+        return (solve_within_limits if plan.limits else solve_kmeans)(data, k, plan, streams, tick)
 
     def _store(self, data: Source, trained: Source, solution: Solution) -> None:
         _, costs = self._store_centers(data, trained, solution)
-        if isinstance(solution.run, LocalRun) and not costs.weight.all():
+        if isinstance(solution.run, LocalRun) and not (self._is_limited or costs.weight.all()):
             # The exact labels have emptied a cluster, which Lloyd's algorithm refills.
             refilled = lloyd(trained, solution.centers[None], replace(solution.run.stopping, max_iter=2))
             _, costs = self._store_centers(data, trained, Solution(refilled, 0))
         self._store_costs(data.space, costs)
-        self._warn_of_missing_clusters(int(np.count_nonzero(costs.weight)))
+        if not self._is_limited:
+            self._warn_of_missing_clusters(int(np.count_nonzero(costs.weight)))
 
     def _learn(self, data: Source, summary: Summary, streams: Callable[[], RandomStreams]) -> Summary:
         before = getattr(self, "cluster_centers_", None)

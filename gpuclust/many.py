@@ -19,7 +19,6 @@ from gpuclust.backends.arrays import place_of, to_host, uploaded_if
 from gpuclust.backends.steps.stacked import STACK_STARTS, STACK_WORK
 from gpuclust.backends.switch import choose_backend, executor_of, requested_backend
 from gpuclust.host.threads import for_each, one_thread, thread_count
-from gpuclust.inputs.opening import check_cluster_count
 from gpuclust.inputs.parameters import check_seed
 from gpuclust.inputs.tables import Table, read_table
 from gpuclust.kmeans import KMeans
@@ -123,7 +122,7 @@ class _Batch:
         ):
             return replace(last[0], values=X)  # there is nothing new to check
         table = read_table(X, nan_policy=self.template.nan_policy)
-        check_cluster_count(table, self.k)
+        self.template._check_shape(table)
         first = self.tables[0] if self.tables else table
         if table.values.shape[1] != first.values.shape[1]:
             raise ValueError(
@@ -219,7 +218,12 @@ class _Batch:
     def _fit_stacked(self, rows: dict[int, Any], backend: str, tick: Tick) -> list[int]:
         """Fit the tables that need only plain k-means, and return the others."""
         model, first = self._blank(), next(iter(rows))
-        if type(model) is not KMeans or model.max_samples is not None or callable(model.init):
+        if (
+            type(model) is not KMeans
+            or model.max_samples is not None
+            or callable(model.init)
+            or model._is_limited
+        ):
             return list(rows)
         with _naming(first):
             given = model._given_centers(model._read(self.inputs[first], reset=True))

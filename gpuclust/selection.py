@@ -248,6 +248,8 @@ class BestK(Clusterer):
         estimator, parameters = clone(given), given.get_params()
         if not isinstance(parameters.get("init", ""), str) and not callable(parameters["init"]):
             raise ValueError("The estimator's init must name a method, as given centres suit one k only.")
+        if isinstance(estimator, CenterClusterer):
+            estimator._refuse_size_limits("BestK", "they suit few values of k. Search without them, then fit")
         own = parameters.get("random_state")
         streams = check_seed(own if self.random_state is None else self.random_state)
         if "random_state" in parameters and not isinstance(own, Integral):

@@ -26,6 +26,7 @@ constexpr int BOX_ROWS = 128;     // neighbors.cu: rows under one box, and the q
 constexpr int REACH_ROWS = 64;    // reachability.cu: rows of a block
 constexpr int SEGMENT_PIECE = 512;  // segments.cu: values that are reduced ahead, for long segments
 constexpr int STRETCH = 64;       // flame_memberships.cu: rows of a patch
+constexpr int BORDER_CHOICES = 5;  // borders.cu: CHOICES of backends/steps/borders.py
 
 constexpr int FUZZY_CENTERS = 4;  // fuzzy.cu: that a thread holds, at most
 constexpr int FUZZY_HELD_FLOATS = 64;

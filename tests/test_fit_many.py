@@ -57,6 +57,7 @@ ESTIMATORS = {
     "cosine": KMeans(4, metric="cosine", refine=False),
     "correlation": KMeans(4, metric="correlation"),
     "sampled": KMeans(4, max_samples=50, refine=False),
+    "size limits": KMeans(4, size_max=76, refine=False),
     "fuzzy": FuzzyCMeans(3),
     "fuzzy, given m": FuzzyCMeans(3, m=1.4, init="k-means++", n_init=2, keep_memberships=False),
 }

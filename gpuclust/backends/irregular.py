@@ -15,8 +15,8 @@ from gpuclust.backends.dense import Block
 from gpuclust.backends.records import CenterSums, ClusterCosts, FuzzySums
 from gpuclust.backends.source import Executor, Source
 from gpuclust.backends.step import Composite, Step
+from gpuclust.backends.steps import borders, distances, fuzzy, indices, regrouping, runs, seeding
 from gpuclust.backends.steps import centers as center_steps
-from gpuclust.backends.steps import distances, fuzzy, indices, regrouping, runs, seeding
 from gpuclust.backends.steps.regrouping import CUT_ROUNDS, Cuts
 from gpuclust.host.memory import host_result
 from gpuclust.host.threads import fold, for_each, split_rows
@@ -280,6 +280,24 @@ def move_locally(
     sums = data.passes.label_sums(moved, len(centers)).completed(centers[None])
     cost = np.fmax(squares, 0) if data.weights is None else np.fmax(squares, 0) * data.weights
     return moved, CenterSums(sums.weight[0], sums.total[0]), float(cost.sum())
+
+
+@borders.border_rows.on(IRREGULAR)
+def border_rows(data: IrregularSource, labels: np.ndarray, market: borders.Market) -> borders.Border:
+    parts = {}
+
+    def search(span: slice, squares: np.ndarray) -> None:
+        weights, first = None if data.weights is None else data.weights[span], data.first_row + span.start
+        table = np.asarray(squares.T, np.float64)
+        parts[span.start] = borders.border_of_table(table, first, weights, labels[span], market)
+
+    data.passes.each_table(market.centers, search)
+    return borders.Border.merge(*(parts[start] for start in sorted(parts)))
+
+
+@borders.member_sums.on(IRREGULAR)
+def member_sums(data: IrregularSource, labels: np.ndarray, k: int) -> CenterSums:
+    return data.passes.label_sums(labels, k)
 
 
 @regrouping.cut_clusters.on(IRREGULAR)

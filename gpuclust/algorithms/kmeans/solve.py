@@ -16,9 +16,11 @@ from gpuclust.algorithms.kmeans.sampling import search_sample
 from gpuclust.algorithms.kmeans.search import refilled, refined, resized
 from gpuclust.algorithms.kmeans.seeding import Method, starting_centers
 from gpuclust.algorithms.kmeans.sparse_budget import budget_for
+from gpuclust.algorithms.kmeans.transport import SizeLimits
 from gpuclust.algorithms.random_streams import RandomStreams
-from gpuclust.backends.source import Source
-from gpuclust.backends.steps.centers import cluster_costs
+from gpuclust.backends.records import ClusterCosts
+from gpuclust.backends.source import PerRow, Source
+from gpuclust.backends.steps.centers import assign, cluster_costs
 from gpuclust.backends.steps.runs import Run, Stopping, starts_per_batch, total_variance
 
 OBJECTIVES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
@@ -35,7 +37,7 @@ PATH_VALUES = 1 << 12
 _START_STEPS = 20
 """Lloyd steps that a start gets before it is refined."""
 _SHORT_RUN = 2
-_POLISH = 30
+POLISH = 30
 """On flat data the SSE is still falling at `tol`, so with cheap steps a fit goes on to this part of it."""
 
 
@@ -52,6 +54,8 @@ class KMeansPlan:
     refine: bool = True
     objective: str = "sse"
     effort: float = 1.0
+    limits: SizeLimits | None = None
+    """For `solve_within_limits`."""
 
     @property
     def draws_by_cost(self) -> bool:
@@ -85,6 +89,11 @@ class Solution:
     def centers(self) -> np.ndarray:
         """Its working centres."""
         return self.run.centers[self.start]
+
+    def assignment(self, data: Source, centers: np.ndarray, order: np.ndarray) -> tuple[PerRow, ClusterCosts]:
+        """Label all rows by `centers`, which are ``self.centers[order]`` but for rounding."""
+        run = self.run
+        return run.finish(self.start, centers, order) if run.data is data else data.run(assign, centers)
 
 
 def solve_kmeans(
@@ -133,7 +142,7 @@ def solve_kmeans(
         if affordable < _SHORT_RUN and not outside_sample:
             return Solution(run, 0)
     steps = max(affordable, _SHORT_RUN) if budget.candidates else plan.max_iter
-    last = stopping(steps, 1 / _POLISH if affordable >= 10 * _START_STEPS else 1.0)
+    last = stopping(steps, 1 / POLISH if affordable >= 10 * _START_STEPS else 1.0)
     tick.phase("iterating", last.max_iter)
     return Solution(lloyd(data, centers[None], last, tick), 0)
 

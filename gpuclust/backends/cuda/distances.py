@@ -22,7 +22,10 @@ def metric_of(kind: Distance) -> str:
     return METRICS[kind == Distance.MANHATTAN]
 
 
-def _write(left: DeviceArray, right: DeviceArray, kind: Distance, unit: float, out: DeviceArray) -> None:
+def write_distances(
+    left: DeviceArray, right: DeviceArray, kind: Distance, unit: float, out: DeviceArray
+) -> None:
+    """Fill `out` with `unit` times the distance from each left row to each right one."""
     tile = Shape.tile(len(right), left.itemsize)
     grid = ceil_div(len(left), tile.rows) * ceil_div(len(right), tile.columns)
     sides = {"left": left, "n_left": len(left), "right": right, "n_right": len(right), "d": left.shape[1]}
@@ -35,7 +38,7 @@ def all_distances(data: DeviceSource, other: DeviceSource, kind: Distance, unit:
     points, output = runtime.on_current_device(other.whole()), steps.distances_output(data, other.n_rows)
     work = work_per_row(data, len(points)) + 50.0 * len(points)
     return data.per_row(
-        lambda block, out: _write(block.rows, points, kind, unit, out), output, work_per_row=work
+        lambda block, out: write_distances(block.rows, points, kind, unit, out), output, work_per_row=work
     )
 
 
@@ -44,7 +47,7 @@ def fuzzy_memberships(data: DeviceSource, centers: np.ndarray, m: float) -> PerR
     k, points, lanes = len(centers), runtime.upload(centers, data.space.dtype), lanes_for(len(centers))
 
     def fill(block: Block, out: DeviceArray) -> None:
-        _write(block.rows, points, Distance.SQUARED, 1.0, out)
+        write_distances(block.rows, points, Distance.SQUARED, 1.0, out)
         grid = ceil_div(block.size * lanes, THREADS)
         TO_MEMBERSHIPS[out.dtype](
             grid, THREADS, values=out, n=block.size, k=k, lanes=lanes, is_two=m == 2, power=1 / (m - 1)

@@ -5,6 +5,7 @@ from typing import Any
 # Importing these registers their versions.
 from gpuclust.backends.cuda import (  # noqa: F401
     array_ops,
+    borders,
     cells,
     centers,
     distances,

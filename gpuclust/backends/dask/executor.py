@@ -4,14 +4,16 @@ from functools import partial
 from typing import Any
 
 import dask
+import dask.array as da
 import numpy as np
 
+from gpuclust.backends.arrays import place_of, uploaded_if
 from gpuclust.backends.dask.source import DaskSource
 from gpuclust.backends.dask.worker import merge_all
 from gpuclust.backends.records import ClusterCosts
 from gpuclust.backends.source import Executor
 from gpuclust.backends.step import Composite, Reduction, RowMap, Step
-from gpuclust.backends.steps import centers, distances, runs, seeding
+from gpuclust.backends.steps import borders, centers, distances, runs, seeding
 from gpuclust.host.memory import Output
 
 _FAN_IN = 16
@@ -55,6 +57,13 @@ def _lazy(data: DaskSource, output: Output, step: Step, *arguments: Any) -> Any:
 def assign(data: DaskSource, points: np.ndarray) -> tuple[Any, ClusterCosts]:
     costs = data.run(centers.cluster_costs, points[None])
     return data.run(centers.label_rows, points), ClusterCosts(costs.weight[0], costs.cost[0])
+
+
+@borders.placed_labels.on("dask")
+def placed_labels(data: DaskSource, labels: np.ndarray) -> Any:
+    chunked = da.from_array(labels, chunks=data.values.chunks[:1], name=False)
+    meta = np.empty_like(data.values._meta, labels.dtype, shape=(0,))
+    return chunked.map_blocks(partial(uploaded_if, place_of(meta) == "device"), meta=meta)
 
 
 @distances.center_distances.on("dask")
