@@ -283,6 +283,11 @@ def test_colours_stay_apart(vision):
     assert cdist(lab[:1], lab[1:]).min() > 5
 
 
+def test_the_first_colours_differ_as_small_dots():
+    lightness = np.cbrt(PALETTE[:12] ** 2.2 @ [0.2126, 0.7152, 0.0722])
+    assert np.count_nonzero(lightness < 0.35) <= 1  # dark ones all look black
+
+
 def test_many_clusters_are_named_in_place_and_panels_are_bounded():
     X, y = blobs(600, 2, 60, spread=0.05)
     assert [text.get_text() for text in plot.clusters(X, y).texts] == list(map(str, range(60)))

@@ -1,7 +1,7 @@
 """What a plot needs to know of rows and a model, whatever holds the rows and whoever made the model."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from scipy.sparse import csr_array, issparse
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from gpuclust._center_estimator import CenterClusterer
 from gpuclust._estimator import Clusterer
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.algorithms.selection.completion import completed
@@ -20,7 +21,8 @@ from gpuclust.backends.space import ROW_METRICS, Space
 from gpuclust.flame import FLAME
 from gpuclust.inputs.opening import open_data
 from gpuclust.inputs.tables import read_table
-from gpuclust.plot._groups import Groups, fair_sample
+from gpuclust.plot._columns import OwnColumns, is_frame, names_after, take, undoing, without_prefixes
+from gpuclust.plot._groups import UNLABELLED, Groups, fair_sample
 from gpuclust.plot._style import counted
 
 _MOST_ROWS = 50_000
@@ -46,26 +48,21 @@ def last_step(model: Any) -> tuple[Any, list[Any]]:
     return model, before
 
 
-def take(array: Any, positions: np.ndarray) -> np.ndarray:
-    """Return some rows of a host, device or Dask array, on the host."""
-    if place_of(array) != "device":
-        rows = array[positions]
-        rows = rows.compute() if place_of(rows) == "dask" else rows
-        return np.where(rows.mask, np.nan, rows.data) if np.ma.is_masked(rows) else to_host(rows)
-    from gpuclust.backends.cuda import device
-
-    with array.device:
-        return to_host(array[device.to_device(positions)])
-
-
 class Clustering:
     """Rows as the clusterer saw them, after any pipeline's transformers, with a fitted model or labels."""
+
+    has_features = True
+    """False where blank rows stand in for X."""
 
     def __init__(self, X: Any, model: Any, metric: str | None = None) -> None:
         if is_model(X):
             raise TypeError(f"X is a {type(X).__name__}. Pass the rows first, and then the model.")
         self.model: Any = model if is_model(model) else None
         self._labels = model
+        self.own: OwnColumns | None = None
+        """The user's columns, where the rows that the clusterer saw are not those."""
+        self.full_names: list[str] | None = None
+        """The names that the last transformer gives its outputs."""
         self._names_out: list[Any] | None = None
         self.remarks: list[str] = []
         """What was done to the user's values."""
@@ -95,6 +92,35 @@ class Clustering:
         self.most_rows = int(np.clip(_MOST_VALUES // self.row_values, 500, _MOST_ROWS))
         """How many rows are worth fetching."""
 
+    @classmethod
+    def of_labels(cls, labels: Any) -> "Clustering":
+        """Return a clustering without rows: of labels, or of a model's `labels_`."""
+        model = None
+        while is_model(labels):
+            model = last_step(labels)[0]
+            check_is_fitted(model)
+            labels = getattr(model, "best_estimator_", getattr(model, "labels_", None))
+            if labels is None:
+                raise TypeError(f"{type(model).__name__} has no labels_. Pass its predict(X).")
+        clustering = cls(_no_features(len(labels)), labels)
+        clustering.groups.rest = _rest_title(model)
+        return clustering
+
+    @classmethod
+    def of_points(cls, X: Any, model: Any, features: Any, embedding: Any) -> "Clustering":
+        """Return the clustering of a scatter plot. X need not be all numbers if no one computes with it."""
+        if features is not None and embedding is not None:
+            raise ValueError("features and embedding both say where to draw the rows. Pass only one.")
+        given = embedding is not None or (features is not None and is_frame(X))
+        if given and not is_model(X) and not is_model(model) and place_of(X) != "dask":
+            clustering = cls(_no_features(X.shape[0] if hasattr(X, "shape") else len(X)), model)
+            clustering.own = OwnColumns(X) if embedding is None else None
+            clustering.has_features = False
+            return clustering
+        if embedding is not None and issparse(X) and getattr(model, "metric", None) == "precomputed":
+            X = _no_features(X.shape[0])
+        return cls(X, model)
+
     @property
     def name(self) -> str:
         """The model's class."""
@@ -104,7 +130,7 @@ class Clustering:
     def columns(self) -> list[Any] | None:
         """The features' names, if they have any."""
         fitted = None if self.metric == "precomputed" else getattr(self.model, "feature_names_in_", None)
-        return self.table.columns or self._names_out or (None if fitted is None else list(fitted))
+        return self._names_out or self.table.columns or (None if fitted is None else list(fitted))
 
     @cached_property
     def centers(self) -> np.ndarray | None:
@@ -128,7 +154,9 @@ class Clustering:
                 "what it was fitted on. Pass the rows given to fit."
             )
         known = getattr(self.model, "n_clusters_", 0) if self.centers is None else len(self.centers)
-        return Groups.numbered(labels, max(known, int(labels.max()) + 1))
+        groups = Groups.numbered(labels, max(known, int(labels.max()) + 1))
+        groups.rest = _rest_title(self.model)
+        return groups
 
     @cached_property
     def is_training(self) -> bool:
@@ -152,9 +180,31 @@ class Clustering:
         pooled = self._pooled(labels if place_of(labels) == "dask" else to_host(labels))
         return Groups.named(pooled, open_data(np.empty((len(pooled), 1), bool), backend="numpy"), what)
 
+    def in_X(self, positions: np.ndarray) -> np.ndarray:
+        """Return the rows of X at positions of `groups`."""
+        return positions if self._pool is None else self._pool[positions]
+
     def raw_rows(self, positions: np.ndarray) -> Any:
         """Return the rows at positions of `groups`, in the dtype of X."""
-        return take(self.table.values, positions if self._pool is None else self._pool[positions])
+        return take(self.table.values, self.in_X(positions))
+
+    @cached_property
+    def descendants(self) -> dict[int, int]:
+        """For each of the user's columns that reaches the clusterer under its name, its position there."""
+        if self.own is None or self._names_out is None:
+            return {}
+        position = {name: at for at, name in enumerate(self._names_out)}
+        return {own: position[name] for own, name in enumerate(self.own.text_names) if name in position}
+
+    def to_own_units(self, column: int, positions: np.ndarray) -> Callable[[Any], np.ndarray] | None:
+        """Return the function from centres to their values in one of the user's columns, if there is one."""
+        if self.own is None or column not in self.descendants or self.own.categories(column) is not None:
+            return None
+        at = self.descendants[column]
+        transformed = self.rows(positions, with_gaps=True)[:, [at]]
+        transformed = transformed.toarray() if issparse(transformed) else transformed
+        undo = undoing(transformed.ravel(), self.own.values(self.in_X(positions), column))
+        return None if undo is None else lambda centers: undo(centers[..., at])
 
     def rows(self, positions: np.ndarray, with_gaps: bool = False) -> Any:
         """Return the rows at positions of `groups` as float64, normalised as the metric asks.
@@ -173,7 +223,7 @@ class Clustering:
 
     def comparable_rows(self, positions: np.ndarray) -> tuple[np.ndarray, Any]:
         """Return those of the positions whose rows have something to compare, and the rows without gaps."""
-        among_all = positions if self._pool is None else self._pool[positions]
+        among_all = self.in_X(positions)
         kept = ~np.isin(among_all, self._data.void)
         if not self.is_gapped:
             return positions[kept], self.raw_rows(positions[kept])
@@ -213,13 +263,16 @@ class Clustering:
 
     def _unwrap(self, X: Any) -> Any:
         """Replace pipelines and searches by the clusterer inside, and return the rows that reach it."""
+        steps: list[Any] = []
         while self.model is not None:
             self.model, transformers = last_step(self.model)
             check_is_fitted(self.model)
             for step in transformers:
-                X, names = step.transform(X), getattr(step, "get_feature_names_out", None)
-                known = self._names_out if not hasattr(step, "feature_names_in_") else None
-                self._names_out = None if names is None else list(names(known))
+                if not steps:
+                    self.own = OwnColumns.of(X)
+                    self.full_names = self.own.text_names if self.own else None
+                X, self.full_names = step.transform(X), names_after(step, self.full_names)
+                steps.append(step)
                 self.remarks = [f"after {type(step).__name__}"]
             if not hasattr(self.model, "best_estimator_"):
                 labelling = hasattr(self.model, "labels_") or hasattr(self.model, "predict")
@@ -227,6 +280,10 @@ class Clustering:
                     raise TypeError(f"{self.name} is not a clusterer. Pass one, or an array of labels.")
                 break
             self.model = self.model.best_estimator_
+        if self.full_names is not None:
+            self._names_out = without_prefixes(
+                self.full_names, steps, self.own.text_names if self.own else []
+            )
         return X
 
     def _check_features(self, X: Any) -> None:
@@ -234,14 +291,23 @@ class Clustering:
         if fitted not in (None, self.table.values.shape[1]):
             raise ValueError(
                 f"X has {counted(self.table.values.shape[1], 'feature')}, but {self.name} was fitted on "
-                f"{fitted}. To choose columns, pass all of X and features=. To draw an embedding, call "
-                "plot.clusters(embedding, model.labels_)."
+                f"{fitted}. To choose columns, pass all of X and features=. To draw an embedding, pass "
+                "all of X and embedding=."
             )
         if self.table.columns is not None and hasattr(self.model, "feature_names_in_"):
             if isinstance(self.model, Clusterer):
                 self.model._read(X, reset=False)
             else:
                 validate_data(self.model, X, reset=False, skip_check_array=True)
+
+
+def _no_features(n_rows: int) -> np.ndarray:
+    return np.zeros((n_rows, 1), bool)
+
+
+def _rest_title(model: Any) -> str:
+    """A model with centres sets no outliers aside: its −1 is a row with nothing to compare."""
+    return UNLABELLED if isinstance(model, CenterClusterer) else "outliers"
 
 
 @contextmanager

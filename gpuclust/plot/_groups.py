@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array, hstack
 
 from gpuclust.backends.arrays import to_host
 from gpuclust.backends.index_records import grouped_by_label
@@ -16,6 +15,7 @@ from gpuclust.inputs.labels import read_labels
 from gpuclust.plot._style import GREY, PALETTE
 
 OUTLIERS = -1
+UNLABELLED = "unlabelled"
 _RARE_ROWS = 200
 """What a small group gets of a sample, if there are not too many groups."""
 
@@ -26,6 +26,8 @@ class Groups:
 
     codes: np.ndarray
     names: list[Any]
+    rest: str = "outliers"
+    """What the label −1 stands for."""
 
     @classmethod
     def numbered(cls, labels: np.ndarray, k: int) -> "Groups":
@@ -72,7 +74,7 @@ class Groups:
 
     def title(self, code: int) -> str:
         """Return a group's name as text."""
-        return "outliers" if code >= self.k else str(self.names[code])
+        return self.rest if code >= self.k else str(self.names[code])
 
 
 def _is_outliers(name: Any) -> bool:
@@ -100,16 +102,3 @@ def sample_groups(codes: np.ndarray, quotas: np.ndarray) -> np.ndarray:
     low, high = (edge * sizes[group] // quotas[group] for edge in (turn, turn + 1))
     within = np.random.default_rng(0).integers(low, high)
     return np.sort(grouped_by_label(codes, len(sizes))[(sizes.cumsum() - sizes)[group] + within])
-
-
-def matched_classes(clusters: Groups, classes: Groups) -> np.ndarray:
-    """Pair clusters and classes one to one, so that most rows agree. A cluster that is left over gets −1."""
-    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
-
-    k, n_classes = len(clusters.names), len(classes.names)
-    cells, counts = np.unique(clusters.codes.astype(np.int64) * n_classes + classes.codes, return_counts=True)
-    rows, columns = (part.astype(np.int32) for part in np.divmod(cells, n_classes))
-    # Each cluster can also pair with a class of its own, for a gain of nothing. A stored 0 would be no edge.
-    gains = hstack([csr_array((counts + 1.0, (rows, columns)), (k, n_classes)), eye_array(k)], format="csr")
-    partners = min_weight_full_bipartite_matching(gains, maximize=True)[1]
-    return np.where(partners < n_classes, partners, -1)

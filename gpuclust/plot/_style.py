@@ -15,14 +15,15 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# Six of Okabe and Ito's colours. Each later one is far in CIELAB from all before it, and from grey, in
-# normal vision and in simulated protanopia, deuteranopia and tritanopia.
+# Six of Okabe and Ito's colours. Each later one is far in Oklab from all before it and from grey, and stays
+# apart in simulated protanopia, deuteranopia and tritanopia. Small dark dots all look black, so the first
+# twelve have only one dark colour.
 _PALETTE = """
-0072b2 e69f00 009e73 cc79a7 56b4e9 d55e00 212194 632108 d6c57b 4a295a de214a 8c84ff 8400ff
-8c1942 a5dead a5008c 8429ce 10ef4a bd0000 3adeef 845a6b 5a6b3a e67b52 e600bd 6363ff 2119ce
-004231 738cde deadc5 ad428c ef6373 e6ad8c 316308 5a0873 ce9c3a e673c5 7b3a63 9cbda5 bd08ef
-ad7331 9c735a 634229 1942a5 ffb5ef adc55a a552de f794ff efc542 9cad63 0000f7 ff528c 9c42a5
-ce4284 4a00ad 738c00 c58cff 632973 52ce8c c55ace 846329 bd195a 524a8c 84a5ce a56ba5
+0072b2 e69f00 009e73 cc79a7 56b4e9 d55e00 640016 7a16c8 37f464 e9004e 8564ff 904364 f4c8c8
+00217a 0000ff 004e00 9bc885 e900ff dede00 596437 00f4ff 90006f c837bc 004eff 373737 859021
+ff90ff a60b21 ff437a 00c859 434390 ff8559 3700a6 ff4eff 6f6f9b 4e0059 b1b1d3 ffc859 1690ff
+9b6f59 d32c16 85f49b 7ac821 7a43c8 16d3b1 007a2c 7a85de c80085 7a2c0b 9bdede 004e6f ff9ba6
+64214e 64b190 1621d3 0ba6bc bc00d3 c84e85 9000ff 9b590b bc9043 640090 378590 f459bc
 """
 PALETTE = np.frombuffer(bytes.fromhex(_PALETTE), np.uint8).reshape(-1, 3) / 255
 GREY = (0.6, 0.6, 0.6)
@@ -38,7 +39,11 @@ plot_doc = documented(
     An array, memmap, list, frame, device array or Dask array. Of many rows, a seeded sample is drawn that
     holds every cluster.""",
     features="""features : list of one or two column names or positions, optional
-    The columns to draw. By default, more than two are projected onto two principal components.""",
+    The columns to draw. With a pipeline, those of X are drawn in their own units. By default, the rows
+    are drawn as the clusterer sees them, and more than two columns are projected onto two principal
+    components.""",
+    embedding="""embedding : array-like of shape (n_samples, 2), optional
+    Where to draw each row of X, such as a UMAP or t-SNE of wide rows. A frame's columns name the axes.""",
     clusters="""clusters : list of int, optional
     The clusters to show. By default all, or the 36 largest of more than 50.""",
     ax="""ax : matplotlib.axes.Axes, optional
@@ -57,13 +62,13 @@ def counted(count: Any, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def one_panel(ax: Axes | None) -> Axes:
+def one_panel(ax: Axes | None, inches: tuple[float, float] = (7.2, 4.8)) -> Axes:
     """Return the user's axes, or those of a new figure."""
     if ax is not None:
         return ax
     from matplotlib import pyplot
 
-    return pyplot.figure(figsize=(7.2, 4.8), layout="constrained").add_subplot()
+    return pyplot.figure(figsize=inches, layout="constrained").add_subplot()
 
 
 def panel_grid(count: int) -> tuple[Figure, list[Axes]]:
@@ -97,7 +102,7 @@ def swatch(color: Any, marker: str = "o", linestyle: Any = "none", **style: Any)
     return Line2D([], [], color=color, marker=marker, linestyle=linestyle, **style)
 
 
-def legend(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
+def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], title: str | None = None) -> None:
     """Add a legend: beside the axes if the figure's layout makes room for it, and otherwise inside."""
     if not entries:
         return
@@ -109,6 +114,9 @@ def legend(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
         ["-"] * len(entries),
         fontsize="small",
         handletextpad=0.4,
+        title=title,
+        title_fontsize="small",
+        alignment="left",
         **place if beside else {"borderaxespad": 1.4},  # clear of the footnote
     )
     for text, (_, words) in zip(box.get_texts(), entries, strict=True):

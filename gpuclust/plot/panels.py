@@ -8,8 +8,9 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpuclust.inputs.parameters import check_integer, check_real
+from gpuclust.plot._cloud import Cloud
 from gpuclust.plot._clustering import Clustering
-from gpuclust.plot._groups import Groups, sample_groups
+from gpuclust.plot._groups import UNLABELLED, Groups, sample_groups
 from gpuclust.plot._style import (
     FADED,
     MOST_IN_LEGEND,
@@ -23,7 +24,6 @@ from gpuclust.plot._style import (
     shortened,
     swatch,
 )
-from gpuclust.plot.points import Cloud
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,11 +38,19 @@ _FIGURE_POINTS = 100_000
 _FIGURE_SEGMENTS = 200_000
 _MOST_MEMBERSHIPS = 1 << 23
 _PANEL_LINES = 300
+_MOST_VALUES_WRITTEN = 13
+"""Columns across a panel that leave room for a number at each."""
 
 
 @plot_doc
 def memberships(
-    X: Any, model: Any, *, clusters: Any = None, features: Any = None, ax: Axes | None = None
+    X: Any,
+    model: Any,
+    *,
+    clusters: Any = None,
+    features: Any = None,
+    embedding: Any = None,
+    ax: Axes | None = None,
 ) -> Figure | Axes:
     """Draw a panel for each cluster, in which the rows' colour fades with their membership.
 
@@ -53,6 +61,7 @@ def memberships(
         A fitted model with ``predict_proba``, or a `BestK` or pipeline that holds one.
     {clusters}
     {features}
+    {embedding}
     ax : matplotlib.axes.Axes, optional
         Draw one panel here instead, with each row in the colour of its strongest cluster.
 
@@ -61,7 +70,7 @@ def memberships(
     matplotlib.figure.Figure or matplotlib.axes.Axes
         The new figure, or `ax`. With one feature, the height is the membership.
     """
-    clustering = Clustering(X, model)
+    clustering = Clustering.of_points(X, model, features, embedding)
     clustering.require("predict_proba", "memberships", "memberships", "FuzzyCMeans or FLAME")
     groups = clustering.groups
     shown = _chosen(groups, clusters, limited=ax is None)
@@ -69,7 +78,7 @@ def memberships(
     parts = np.zeros(len(groups.names), np.int32)
     parts[shown] = np.arange(1, len(shown) + 1)
     most = _FIGURE_POINTS // len(shown) if ax is None else _MOST_MEMBERSHIPS // len(groups.names)
-    cloud = Cloud(clustering, features, parts[groups.codes], max(2_000, most))
+    cloud = Cloud(clustering, features, embedding, parts[groups.codes], max(2_000, most))
     shares = clustering.memberships(cloud.positions)[:, shown]
     if ax is not None:
         return _overlay_memberships(ax, clustering, cloud, shown, shares)
@@ -81,6 +90,7 @@ def memberships(
         points = np.c_[cloud.points[:, 0], share] if cloud.plane.is_line else cloud.points
         fading = _fading(groups.colors[code] if code < groups.k else _DARK)
         dots(panel, points[order], c=share[order], s=shrink * cloud.areas[order], cmap=fading, vmin=0, vmax=1)
+        cloud.plane.name_categories(panel)
     axis_titles = cloud.plane.titles[0], cloud.plane.y_title("membership")
     _finish(figure, panels, groups, shown, axis_titles, [cloud.plane.caption, cloud.note])
     _membership_bar(figure, panels, fading if len(shown) == 1 else _fading(_DARK))
@@ -95,7 +105,8 @@ def profiles(
 
     A row appears in the panel of its strongest cluster, coloured by its membership if the model is fuzzy.
     A panel holds up to 300 rows. Under ``metric="correlation"`` the rows are standardised.
-    A missing cell is a break in its row's line.
+    A missing cell is a break in its row's line. With a pipeline, the lines are the transformed rows, and
+    numbers along the centre give its values in the units of X.
 
     Parameters
     ----------
@@ -136,6 +147,12 @@ def profiles(
     by_membership = ListedColormap(colormaps["plasma"](np.linspace(0.97, 0.25, 256)))  # never near black
     # A line needs two ends, so a single feature becomes a short level dash.
     xs, columns = (np.arange(d), slice(None)) if d > 1 else (np.array([-0.4, 0.4]), [0, 0])
+    written = ax is None and len(shown) <= _ROOMY_PANELS and d <= _MOST_VALUES_WRITTEN and len(positions)
+    own_units = {
+        at: undo
+        for column, at in clustering.descendants.items()
+        if written and (undo := clustering.to_own_units(column, positions))
+    }
     for panel, code in zip(panels, shown, strict=True):
         own = np.flatnonzero(codes == code)
         strong = np.random.default_rng(0).permutation(own[strengths[own] >= min_membership])[:most_lines]
@@ -153,6 +170,8 @@ def profiles(
             known = clustering.centers is not None and code < groups.k
             center = clustering.centers[code] if known else rows[own].mean(axis=0)  # type: ignore[index]
             _center_line(panel, xs, center[columns], "black" if ax is None else 0.7 * groups.colors[code])
+            for at, undo in own_units.items():
+                _write_value(panel, at, center[at], float(undo(center)), d)
         panel.autoscale_view()
 
     y_title = f"value ({', '.join(clustering.remarks)})" if clustering.remarks else "value"
@@ -164,7 +183,8 @@ def profiles(
         panels[0].set(xlabel=x_title, ylabel=y_title)
         legend(panels[0], _entries(groups, shown))
         return panels[0]
-    for panel in _finish(figure, panels, groups, shown, (x_title, y_title), [note]):
+    units = "numbers give the centre in the columns' own units" * bool(own_units)
+    for panel in _finish(figure, panels, groups, shown, (x_title, y_title), [note, units]):
         room = _name_columns(panel, clustering, 16 if len(shown) <= _ROOMY_PANELS else 6)
     figure.set_figheight(figure.get_figheight() + room)
     if fuzzy:
@@ -177,7 +197,8 @@ def _chosen(groups: Groups, clusters: Any, limited: bool = True) -> list[int]:
     if clusters is None:
         if groups.k > _MOST_PANELS and limited:
             return sorted(np.argsort(-groups.sizes[: groups.k], kind="stable")[:_LARGEST_PANELS].tolist())
-        return list(range(len(groups.names)))
+        # Rows with nothing to compare would leave their panel empty.
+        return list(range(groups.k if groups.rest == UNLABELLED and groups.k else len(groups.names)))
     code_of = {name: code for code, name in enumerate(groups.names)}
     asked = list(clusters) if np.iterable(clusters) and not isinstance(clusters, str) else [clusters]
     check_integer("the length of clusters", len(asked), 1, 2 * _MOST_PANELS)
@@ -217,6 +238,7 @@ def _overlay_memberships(
         cloud.points[:, 1] = share
     cloud.colors = colors.clip(0, 1)
     cloud.draw(ax)
+    cloud.caption(ax, shown)
     cloud.plane.label(ax, "membership")
     legend(ax, _entries(clustering.groups, shown))
     ax.set_title(f"{clustering.name}: colour fades with membership")
@@ -239,6 +261,8 @@ def _finish(
         panel.tick_params(labelsize="small")
         panel.yaxis.set_visible(number % columns == 0)
         panel.xaxis.set_visible(number >= len(panels) - columns)
+        # Names under a panel of a higher row hang into the empty place below it.
+        panel.xaxis.set_in_layout(number // columns == (len(panels) - 1) // columns)
         if roomy:
             panel.set_xlabel(axis_titles[0], fontsize="small", **PLAIN)
             panel.set_ylabel(axis_titles[1], fontsize="small", **PLAIN)
@@ -266,6 +290,16 @@ def _center_line(panel: Axes, xs: np.ndarray, values: np.ndarray, color: Any) ->
     wide = len(xs) > 100
     halo = [] if wide else [withStroke(linewidth=3.4, foreground="white")]
     panel.plot(xs, values, color=color, linewidth=0.5 if wide else 1.8, path_effects=halo, zorder=3)
+
+
+def _write_value(panel: Axes, column: int, height: float, value: float, d: int) -> None:
+    """Write a number at a corner of the centre's line. Among many, every other one goes below it."""
+    if np.isfinite(height):
+        text = f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
+        backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 0.8}
+        shift = -9 if d > 6 and column % 2 else 9
+        style: dict[str, Any] = {"ha": "center", "va": "center", "color": "black", "fontsize": "x-small"}
+        panel.annotate(text, (column, height), (0, shift), textcoords="offset points", bbox=backing, **style)
 
 
 def _name_columns(panel: Axes, clustering: Clustering, most: int) -> float:

@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuclust.backends.arrays import to_host
+from gpuclust.plot._agreement import Agreement
+from gpuclust.plot._cloud import Cloud
 from gpuclust.plot._clustering import Clustering
-from gpuclust.plot._groups import Groups, fair_sample, matched_classes
-from gpuclust.plot._plane import Plane
+from gpuclust.plot._groups import Groups, fair_sample
+from gpuclust.plot._names import MOST_NAMES
 from gpuclust.plot._style import (
     MOST_IN_LEGEND,
-    PALETTE,
-    PLAIN,
     counted,
     dots,
-    footnote,
     legend,
     marker_area,
     one_panel,
@@ -30,37 +29,25 @@ if TYPE_CHECKING:
 
 _MOST_MARKS = 3_000
 """Supporting objects or outliers. More would hide the rows."""
+_MOST_RINGS = 100
+"""More would smudge the picture."""
+_CROWDED = 30
+"""So many clusters need a larger figure for their names."""
 _PALENESS = 0.65
 _CENTER: dict[str, Any] = {"marker": "X", "edgecolors": "black", "zorder": 4}
 
 
-class Cloud:
-    """A sample of the rows on a plane, in drawing order: shuffled, and with the rarest clusters on top."""
-
-    def __init__(self, clustering: Clustering, features: Any, strata: Any = None, most: int = 0) -> None:
-        groups = clustering.groups
-        size = min(clustering.most_rows, most or clustering.most_rows)
-        self.positions = fair_sample(groups.codes if strata is None else strata, size)
-        rows = clustering.rows(self.positions)
-        self.plane = Plane(clustering, rows, features)
-        self.codes, self.points = groups.codes[self.positions], self.plane.place(rows)
-        self.note = clustering.sampling_note(len(self.positions))
-        rare = groups.sizes[self.codes] * (10 * len(groups.names)) < len(groups.codes)
-        area = marker_area(len(self.positions))
-        self.areas = np.where(rare, max(area, 9), area)
-        self.order = np.argsort(rare + np.random.default_rng(0).random(len(self.positions)))
-        self.colors = groups.colors[self.codes]
-
-    def draw(self, ax: Axes, paleness: float = 0.0) -> None:
-        """Draw the rows, in their clusters' colours mixed with white."""
-        colors = self.colors + paleness * (1 - self.colors)
-        dots(ax, self.points[self.order], c=colors[self.order], s=self.areas[self.order])
-        footnote(ax, self.note)
-
-
 @plot_doc
-def clusters(X: Any, model: Any, y_true: Any = None, *, features: Any = None, ax: Axes | None = None) -> Axes:
-    """Draw the rows in the colours of their clusters, with the centres.
+def clusters(
+    X: Any,
+    model: Any,
+    y_true: Any = None,
+    *,
+    features: Any = None,
+    embedding: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the rows in the colours of their clusters, with each cluster's name on it, and the centres.
 
     Parameters
     ----------
@@ -70,8 +57,10 @@ def clusters(X: Any, model: Any, y_true: Any = None, *, features: Any = None, ax
         with ``predict`` also takes rows that it was not fitted on. The label −1 is drawn grey, as outliers.
     y_true : array-like of shape (n_samples,), optional
         Known classes. They are paired one to one with the clusters so that most rows agree, and the other
-        rows are marked as misassigned.
+        rows are misassigned: ringed if they are few, and otherwise pale. Rows of the class −1 do not count.
+        `agreement` shows which classes each cluster mixes.
     {features}
+    {embedding}
     {ax}
 
     Returns
@@ -85,53 +74,74 @@ def clusters(X: Any, model: Any, y_true: Any = None, *, features: Any = None, ax
     >>> X, y = datasets.make_overlapping(random_state=0)
     >>> ax = plot.clusters(X, KMeans(5, random_state=0).fit(X), y_true=y)
     """
-    clustering = Clustering(X, model)
+    clustering = Clustering.of_points(X, model, features, embedding)
     groups = clustering.groups
     listed = np.flatnonzero(groups.sizes)
-    names = {code: groups.title(code) for code in listed[: MOST_IN_LEGEND + 1].tolist()}
-    wrong = None
-    if y_true is not None:
-        classes = clustering.grouped(y_true, "y_true")
-        partners = matched_classes(groups, classes)
-        wrong = partners[groups.codes] != classes.codes
-        for code in names:
-            partner = classes.names[partners[code]] if partners[code] >= 0 else None
-            if isinstance(partner, str) and code < groups.k and partner != names[code]:
-                names[code] += f": {partner}"
-    cloud = Cloud(clustering, features, None if wrong is None else 2 * groups.codes + wrong)
+    found = np.count_nonzero(listed < groups.k)
+    compared = None if y_true is None else Agreement(clustering, y_true)
+    cloud = Cloud(clustering, features, embedding, 2 * groups.codes + compared.wrong if compared else None)
+    wrong = compared.wrong[cloud.positions] if compared else np.zeros(len(cloud.positions), bool)
+    ringed = wrong.sum() <= _MOST_RINGS
 
-    ax = one_panel(ax)
-    cloud.draw(ax)
-    few = np.count_nonzero(listed < groups.k) <= MOST_IN_LEGEND
-    entries = [
-        (
-            swatch(groups.colors[code]),
-            f"{shortened(names.get(code, 'outliers'), 30)} ({groups.sizes[code]:,})",
-        )
-        for code in (listed if few else listed[listed >= groups.k]).tolist()
-    ]
-    if not few and groups.k <= len(PALETTE):
-        _write_names(ax, cloud, groups)
-    elif clustering.centers is not None:
-        size = marker_area(len(clustering.centers) ** 2) * 4
-        centers = cloud.plane.place(clustering.centers, spread=False)
+    ax = one_panel(ax, (9, 7)) if found > _CROWDED else one_panel(ax)
+    cloud.draw(ax, among=None if ringed else ~wrong)
+    few = found <= MOST_IN_LEGEND
+    entries, heading = _cluster_entries(
+        groups, listed if few else listed[listed >= groups.k], compared, ringed
+    )
+    centers = np.empty((0, 2))
+    # Among dozens of clusters, a cross beside each name would only crowd the picture. A centre of unit length
+    # lies outside its own rows once they are projected.
+    off_rows = clustering.metric == "cosine" and clustering.n_features > 2
+    if (
+        (few or found > MOST_NAMES)
+        and clustering.centers is not None
+        and cloud.plane.places_centers
+        and not off_rows
+    ):
+        centers, size = cloud.plane.place(clustering.centers), marker_area(len(clustering.centers) ** 2) * 4
         dots(ax, centers, s=size, c="white", linewidths=min(1, size / 30), label="centres", **_CENTER)
         entries.append((swatch("white", "X", markeredgecolor="black", markersize=8), "centres"))
-    if wrong is not None:
-        marked = wrong[cloud.positions]
-        # Rings round a great many rows would blot out the clusters.
-        weight = float(np.clip(12 / np.sqrt(marked.sum() + 1), 0.15, 1))
-        ring: dict[str, Any] = {"facecolors": "none", "edgecolors": "black", "linewidths": weight}
-        ring["alpha"] = min(1, 0.2 + 2 * weight)
-        area = 2 * cloud.areas[marked] + 20 * weight**2
-        dots(ax, cloud.points[marked], s=area, zorder=3, label="misassigned", **ring)
-        count = np.count_nonzero(wrong)
-        entries.append((swatch("black", markerfacecolor="none"), f"{count:,} misassigned"))
-    legend(ax, entries)
+    if compared and ringed:
+        ring: dict[str, Any] = {"facecolors": "none", "edgecolors": "black", "linewidths": 1, "zorder": 3}
+        dots(ax, cloud.points[wrong], s=2 * cloud.areas[wrong] + 20, label="misassigned", **ring)
+        entries.append((swatch("black", markerfacecolor="none"), f"{compared.wrong.sum():,} misassigned"))
+    elif compared:
+        cloud.draw(ax, _PALENESS, wrong, label="misassigned", zorder=0.9)
+        entries.append((swatch("0.8"), f"{compared.wrong.sum():,} misassigned (pale)"))
+    cloud.caption(ax, listed, centers if few else ())
+    legend(ax, entries, heading if few else None)
     cloud.plane.label(ax)
-    found = counted(np.count_nonzero(listed < groups.k), "cluster")
-    ax.set_title(found if clustering.model is None else f"{clustering.name}: {found}")
+    title = (
+        counted(found, "cluster")
+        if clustering.model is None
+        else f"{clustering.name}: {counted(found, 'cluster')}"
+    )
+    ax.set_title(
+        f"{title}\n{compared.summary}" if compared else title, fontsize="medium" if compared else None
+    )
     return ax
+
+
+def _cluster_entries(
+    groups: Groups, codes: np.ndarray, compared: Agreement | None, ringed: bool
+) -> tuple[list[Any], str]:
+    """Return the legend's lines for some clusters, and the heading that explains them."""
+    paired = [code for code in codes.tolist() if compared and compared.partners[code] >= 0]
+    # Labels that are the classes themselves need no second name.
+    renamed = compared and any(
+        str(compared.classes.names[compared.partners[code]]) != groups.title(code) for code in paired
+    )
+    entries = []
+    for code in codes.tolist():
+        name, figures = shortened(groups.title(code), 30), f"{groups.sizes[code]:,}"
+        if compared and code in paired:
+            name += f": {shortened(compared.partner_title(code), 24)}" if renamed else ""
+            figures += "" if ringed else f"; {compared.purity(code)}"
+        elif renamed and code < groups.k:
+            name += ": unpaired"
+        entries.append((swatch(groups.colors[code]), f"{name} ({figures})"))
+    return entries, f"cluster{': class' if renamed else ''} (rows{'' if ringed else '; agreeing'})"
 
 
 @plot_doc
@@ -160,7 +170,7 @@ def center_paths(X: Any, model: Any, *, features: Any = None, ax: Axes | None = 
     clustering.require(
         "center_history_", "center_paths", "a center_history_", "KMeans or FuzzyCMeans of gpuclust"
     )
-    cloud = Cloud(clustering, features)
+    cloud = Cloud(clustering, features, needs_centers=True)
     paths = cloud.plane.place(clustering.model.center_history_.astype(float))
     steps, k, n_iter = len(paths), paths.shape[1], clustering.model.n_iter_
     if cloud.plane.is_line:
@@ -169,6 +179,7 @@ def center_paths(X: Any, model: Any, *, features: Any = None, ax: Axes | None = 
 
     ax = one_panel(ax)
     cloud.draw(ax, _PALENESS)
+    cloud.caption(ax)
     colors, size = clustering.groups.colors[:k], marker_area(k**2)
     ax.add_collection(
         LineCollection(list(paths.swapaxes(0, 1)), colors=0.7 * colors, linewidths=1.5, zorder=3)
@@ -203,7 +214,9 @@ def center_paths(X: Any, model: Any, *, features: Any = None, ax: Axes | None = 
 
 
 @plot_doc
-def flame_structure(X: Any, model: Any, *, features: Any = None, ax: Axes | None = None) -> Axes:
+def flame_structure(
+    X: Any, model: Any, *, features: Any = None, embedding: Any = None, ax: Axes | None = None
+) -> Axes:
     """Draw FLAME's supporting objects and outliers over its clusters.
 
     Parameters
@@ -213,6 +226,7 @@ def flame_structure(X: Any, model: Any, *, features: Any = None, ax: Axes | None
     model : FLAME
         A fitted model, or a `BestK` or pipeline that holds one.
     {features}
+    {embedding}
     {ax}
 
     Returns
@@ -220,19 +234,19 @@ def flame_structure(X: Any, model: Any, *, features: Any = None, ax: Axes | None
     matplotlib.axes.Axes
         The axes drawn on.
     """
-    clustering = Clustering(X, model)
+    clustering = Clustering.of_points(X, model, features, embedding)
     clustering.require("support_indices_", "flame_structure", "supporting objects", "FLAME")
     if not clustering.is_training:
         raise ValueError(
             "Supporting objects and outliers are rows that FLAME was fitted on, but X is not those "
             f"{len(clustering.model.labels_):,} rows in their order. For other rows, use plot.clusters."
         )
-    cloud, groups = Cloud(clustering, features), clustering.groups
+    cloud, groups = Cloud(clustering, features, embedding), clustering.groups
 
     def placed(indices: Any, noun: str) -> tuple[np.ndarray, np.ndarray, str]:
         indices = to_host(indices)
         shown = indices[fair_sample(groups.codes[indices], _MOST_MARKS)]
-        points = cloud.plane.place(clustering.rows(shown))
+        points = cloud.plane.locate(shown) if len(shown) else np.empty((0, 2))
         if cloud.plane.is_line:  # a row that is drawn already keeps its height
             _, here, there = np.intersect1d(shown, cloud.positions, return_indices=True)
             points[here] = cloud.points[there]
@@ -243,6 +257,7 @@ def flame_structure(X: Any, model: Any, *, features: Any = None, ax: Axes | None
     outliers, _, outlier_words = placed(clustering.model.outlier_indices_, "outlier")
     ax = one_panel(ax)
     cloud.draw(ax, _PALENESS)
+    cloud.caption(ax)
     size = float(np.clip(900 / (len(supports) + len(outliers)) ** 0.55, 8, 130))
     edge = min(0.7, size / 80)
     star: dict[str, Any] = {"marker": "*", "edgecolors": "black", "linewidths": edge, "zorder": 4}
@@ -255,25 +270,3 @@ def flame_structure(X: Any, model: Any, *, features: Any = None, ax: Axes | None
     cloud.plane.label(ax)
     ax.set_title(f"{clustering.name}: {counted(groups.k, 'cluster')}")
     return ax
-
-
-def _write_names(ax: Axes, cloud: Cloud, groups: Groups) -> None:
-    """Write each cluster's name on its middlemost row, which is inside even a ring."""
-    backing = {"boxstyle": "round,pad=0.12", "facecolor": "white", "edgecolor": "none", "alpha": 0.75}
-    for code in np.unique(cloud.codes[cloud.codes < groups.k]).tolist():
-        points = cloud.points[cloud.codes == code]
-        offsets = np.abs(points - np.median(points, axis=0)) / (np.ptp(cloud.points, axis=0) + 1e-300)
-        x, y = points[offsets.sum(axis=1).argmin()]
-        name = shortened(groups.title(code), 16)
-        ax.text(
-            x,
-            y,
-            name,
-            ha="center",
-            va="center",
-            fontsize="x-small",
-            color="black",
-            bbox=backing,
-            zorder=5,
-            **PLAIN,
-        )

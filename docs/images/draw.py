@@ -1,4 +1,4 @@
-"""Draws overview.png, the README's picture, next to this file."""
+"""Draws the manual's pictures, overview.png and digits.png, next to this file."""
 
 from pathlib import Path
 
@@ -6,9 +6,19 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
-from sklearn.datasets import make_circles, make_moons
+from sklearn.datasets import load_digits, make_circles, make_moons
+from sklearn.manifold import TSNE
 
-from gpuclust import FLAME, BestK, FuzzyCMeans, datasets, plot
+from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, datasets, plot
+
+
+def save(figure, name):
+    """A palette of 256 colours makes the file a third of the size."""
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    picture.quantize(256, Image.Quantize.FASTOCTREE).save(Path(__file__).with_name(name), optimize=True)
+
 
 blobs, _ = datasets.make_unbalanced(6000, n_clusters=8, ratio=10, random_state=0)
 search = BestK(k_range=range(2, 16), random_state=0).fit(blobs)
@@ -32,8 +42,12 @@ for panel in panels[[0, 2, 3]]:
     panel.get_legend().remove()
     panel.set(xlabel="", ylabel="", xticks=[], yticks=[])
 
-# A palette of 256 colours makes the file a third of the size.
-canvas = FigureCanvasAgg(figure)
-canvas.draw()
-picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-picture.quantize(256, Image.Quantize.MAXCOVERAGE).save(Path(__file__).with_suffix(".png"), optimize=True)
+save(figure, "overview.png")
+
+pixels, digit = load_digits(return_X_y=True)
+model = KMeans(10, random_state=0).fit(pixels)
+figure = Figure(figsize=(12, 4.4), dpi=100, layout="constrained")
+left, right = figure.subplots(1, 2)
+plot.clusters(pixels, model, digit, embedding=TSNE(random_state=0).fit_transform(pixels), ax=left)
+plot.agreement(model, digit, ax=right)
+save(figure, "digits.png")
