@@ -134,6 +134,8 @@ def profiles(
         clustering.require("predict_proba", "profiles", "by min_membership from memberships", "fuzzy model")
     groups, d, fuzzy = clustering.groups, clustering.n_features, hasattr(clustering.model, "predict_proba")
     shown = _chosen(groups, clusters)
+    if clusters is None and groups.rest == UNLABELLED:  # rows with nothing to compare have no profile
+        shown = [code for code in shown if code < groups.k]
     quotas = np.zeros(len(groups.names), int)
     quotas[shown] = max(20, min(clustering.most_rows // len(shown), 10 * _PANEL_LINES))
     positions = sample_groups(groups.codes, quotas)
@@ -197,8 +199,7 @@ def _chosen(groups: Groups, clusters: Any, limited: bool = True) -> list[int]:
     if clusters is None:
         if groups.k > _MOST_PANELS and limited:
             return sorted(np.argsort(-groups.sizes[: groups.k], kind="stable")[:_LARGEST_PANELS].tolist())
-        # Rows with nothing to compare would leave their panel empty.
-        return list(range(groups.k if groups.rest == UNLABELLED and groups.k else len(groups.names)))
+        return list(range(len(groups.names)))
     code_of = {name: code for code, name in enumerate(groups.names)}
     asked = list(clusters) if np.iterable(clusters) and not isinstance(clusters, str) else [clusters]
     check_integer("the length of clusters", len(asked), 1, 2 * _MOST_PANELS)
