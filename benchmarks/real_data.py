@@ -87,7 +87,7 @@ def sparse_fit(data):
             k,
             *map(seconds, times),
             f"{times[1] / times[0]:.1f}",
-            f"{max(errors[0]) / min(errors[1]):.6f}",
+            f"{max(errors[0]) / min(errors[1]):.4f}",
         )
     if data:
         file = Path(data) / "awkward" / "agnews_tfidf.npz"
