@@ -9,14 +9,17 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import FLAME, BestK, FuzzyCMeans, KMeans, metrics, plot
 from gpuclust.backends.dask import source
 from gpuclust.backends.steps.runs import HostRun
 from gpuclust.plot import _clustering
+from tests import test_gapped as gaps
 from tests.emulator import emulation
 from tests.helpers import assert_close, blobs
+from tests.test_partial_fit import fed
 from tests.test_plot import assert_draws_rows_held_by, legend_texts, points
 
 X, Y = blobs(3000, 4, 5, spread=2.5)
@@ -224,3 +227,30 @@ def test_auto_uploads_numpy_chunks_only_where_that_pays(d, k, backend, uploads):
         assert model.labels_.compute().max() < k
     assert (model.backend_ == "cuda") == uploads
     assert (machine.counts["uploads_bytes"] > rows.nbytes) == uploads
+
+
+@pytest.mark.parametrize("estimator", gaps.ESTIMATORS)
+@pytest.mark.parametrize("gathered", [1 << 28, 2_000])
+def test_gapped_chunks_give_what_one_array_does(estimator, gathered, monkeypatch):
+    monkeypatch.setattr("gpuclust.backends.dask.source.GATHERED_BYTES", gathered)
+    X, estimator = gaps.gapped(400, 6, 3)[0], clone(estimator).set_params(metric="correlation", tol=1e-9)
+    X[:100], X[399] = blobs(400, 6, 3)[0][:100], np.nan
+    with pytest.warns(UserWarning, match=gaps.VOID):
+        found, expected = (clone(estimator).fit(rows) for rows in (da.from_array(X, chunks=(100, -1)), X))
+    assert isinstance(found.labels_, da.Array) and np.array_equal(found.labels_, expected.labels_)
+    assert_close(found.cluster_centers_, expected.cluster_centers_, 1e-6)
+    if isinstance(found, FuzzyCMeans):
+        assert_close(found.memberships_.compute(), expected.memberships_, 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:The best k")
+def test_masked_chunks_and_a_search_with_missing_cells():
+    gaps.assert_missing_cells_count(lambda X: da.ma.masked_invalid(da.from_array(X, chunks=(25, -1))))
+    rows = da.from_array(gaps.gapped(70, 6, 3)[0], chunks=(30, -1))
+    assert BestK(gaps.ESTIMATORS[0], k_range=[2, 3], random_state=0).fit(rows).best_k_ == 3
+
+
+@pytest.mark.parametrize("kind", [KMeans, FuzzyCMeans])
+def test_a_batch_may_be_in_chunks(kind):
+    found, expected = (fed(kind(5, random_state=0), rows, 2) for rows in (LAYOUTS["even"](), X))
+    assert_close(found.cluster_centers_, expected.cluster_centers_, 1e-4)

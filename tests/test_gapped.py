@@ -2,10 +2,7 @@
 
 import pickle
 
-import dask.array as da
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
@@ -122,28 +119,22 @@ def test_the_search_for_centres_runs_on_every_back_end(backend, size):
     assert adjusted_rand_score(truth, model.labels_) > 0.95
 
 
-def holders(X):
-    missing = np.isnan(X)
-    yield np.ma.array(np.where(missing, 99, X).astype(np.int16), mask=missing)
-    yield list(np.ma.array(np.nan_to_num(X), mask=missing))
-    yield pd.DataFrame(X).astype("Int64")
-    yield pd.DataFrame(np.where(missing, pd.NA, X))
-    yield np.where(missing, pd.NA, X)
-    yield np.where(missing, None, X).tolist()
-    yield pl.DataFrame(X).fill_nan(None).cast(pl.Int32)
-    yield da.ma.masked_invalid(da.from_array(X, chunks=(25, -1)))
-    yield np.asfortranarray(X, np.float16)
-
-
-def test_every_kind_of_missing_cell_counts_and_the_default_names_the_option():
+def assert_missing_cells_count(hold):
+    """`hold` puts whole numbers and NaN in some holder."""
     X = gapped(60, 6, 3)[0].round()
-    expected = clone(ESTIMATORS[0]).fit(X)
-    for held in holders(X):
-        model = clone(ESTIMATORS[0]).fit(held)
-        assert_close(model.cluster_centers_, expected.cluster_centers_, 1e-6)
-        assert np.array_equal(model.predict(held), expected.labels_)
-        with pytest.raises(ValueError, match='nan_policy="omit"'):
-            KMeans(3).fit(held)
+    held, expected = hold(X), clone(ESTIMATORS[0]).fit(X)
+    model = clone(ESTIMATORS[0]).fit(held)
+    assert_close(model.cluster_centers_, expected.cluster_centers_, 1e-6)
+    assert np.array_equal(model.predict(held), expected.labels_)
+    with pytest.raises(ValueError, match='nan_policy="omit"'):
+        KMeans(3).fit(held)
+
+
+def test_masks_and_none_count_as_missing_and_the_default_names_the_option():
+    assert_missing_cells_count(lambda X: np.ma.array(np.nan_to_num(X).astype(np.int16), mask=np.isnan(X)))
+    assert_missing_cells_count(lambda X: list(np.ma.array(np.nan_to_num(X), mask=np.isnan(X))))
+    assert_missing_cells_count(lambda X: np.where(np.isnan(X), None, X).tolist())
+    assert_missing_cells_count(lambda X: np.asfortranarray(X, np.float16))
 
 
 @BOTH
@@ -169,13 +160,12 @@ def test_rows_with_nothing_to_compare(backend, estimator, metric):
 def test_a_column_that_is_missing_in_a_cluster_or_everywhere(backend, estimator):
     X, truth = blobs(90, 4, 3)
     X[truth == 0, 2] = np.nan
-    model = clone(estimator).fit(pd.DataFrame(X, columns=list("abcd")))
+    model = clone(estimator).fit(X)
     assert np.isfinite(model.cluster_centers_).all() and adjusted_rand_score(truth, model.labels_) == 1
     before, X[:, 2] = pickle.dumps(model), np.nan
-    frame = pd.DataFrame(X, columns=list("abcd"))
-    assert np.array_equal(model.predict(frame), model.labels_)
-    with pytest.raises(ValueError, match=r"Column 2 \('c'\)"):
-        model.fit(frame)
+    assert np.array_equal(model.predict(X), model.labels_)
+    with pytest.raises(ValueError, match="Column 2 of X"):
+        model.fit(X)
     with pytest.raises(ValueError, match="anything to compare"):
         model.fit(X * np.nan)
     X[5, 3] = np.inf
@@ -199,20 +189,6 @@ def test_one_seed_gives_the_same_bits_on_one_thread_or_two(estimator):
         with threadpool_limits(threads):
             fits.append(clone(estimator).fit(X))
     assert np.array_equal(fits[0].cluster_centers_, fits[1].cluster_centers_)
-
-
-@BOTH
-@pytest.mark.parametrize("gathered", [1 << 28, 2_000])
-def test_dask_gives_what_one_array_does(estimator, gathered, monkeypatch):
-    monkeypatch.setattr("gpuclust.backends.dask.source.GATHERED_BYTES", gathered)
-    X, estimator = gapped(400, 6, 3)[0], clone(estimator).set_params(metric="correlation", tol=1e-9)
-    X[:100], X[399] = blobs(400, 6, 3)[0][:100], np.nan
-    with pytest.warns(UserWarning, match=VOID):
-        found, expected = (clone(estimator).fit(rows) for rows in (da.from_array(X, chunks=(100, -1)), X))
-    assert isinstance(found.labels_, da.Array) and np.array_equal(found.labels_, expected.labels_)
-    assert_close(found.cluster_centers_, expected.cluster_centers_, 1e-6)
-    if isinstance(found, FuzzyCMeans):
-        assert_close(found.memberships_.compute(), expected.memberships_, 1e-5)
 
 
 @BOTH
@@ -248,9 +224,9 @@ def test_a_search_follows_its_estimator(estimator):
 
 
 @pytest.mark.filterwarnings("ignore:The best k")
-def test_a_search_runs_on_every_back_end_and_on_dask(backend):
+def test_a_search_runs_on_every_back_end(backend):
     X, search = gapped(70, 6, 3)[0], BestK(ESTIMATORS[0], k_range=[2, 3], random_state=0)
-    assert search.fit(X if backend != "numpy" else da.from_array(X, chunks=(30, -1))).best_k_ == 3
+    assert search.fit(X).best_k_ == 3
 
 
 @pytest.mark.filterwarnings("ignore:The best k")

@@ -17,6 +17,7 @@ from tests.frames import FrameTests
 from tests.helpers import assert_close, blobs
 from tests.index_references import fuzzy_indices
 from tests.test_fit_many import assert_like_separate_fits, ragged
+from tests.test_gapped import assert_missing_cells_count
 from tests.test_inputs import PIXELS, spoiled
 from tests.test_metrics import assert_all_indices
 from tests.test_metrics_fuzzy import all_fuzzy_indices, fuzzy_clustering
@@ -161,3 +162,14 @@ def test_fit_many_keeps_and_checks_the_columns(refine):
     assert models[2].feature_names_in_.tolist() == list("abcde")
     with pytest.raises(ValueError, match=r"Table 1: X has the columns \['e', 'd'"):
         fit_many(KMeans(3, refine=refine), [frames[0], frames[1].iloc[:, ::-1]])
+
+
+def test_na_counts_as_a_missing_cell_and_errors_name_the_column():
+    assert_missing_cells_count(lambda X: pd.DataFrame(X).astype("Int64"))
+    assert_missing_cells_count(lambda X: pd.DataFrame(np.where(np.isnan(X), pd.NA, X)))
+    assert_missing_cells_count(lambda X: np.where(np.isnan(X), pd.NA, X))
+    frame = pd.DataFrame(blobs(60, 3, 2)[0], columns=list("abc"))
+    with pytest.raises(ValueError, match=r"Column 2 \('c'\)"):
+        KMeans(2, nan_policy="omit").fit(frame.assign(c=np.nan))
+    with pytest.raises(ValueError, match="same order"):
+        KMeans(2).partial_fit(frame).partial_fit(frame[list("bac")])

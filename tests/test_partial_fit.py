@@ -3,9 +3,7 @@
 import pickle
 from pathlib import Path
 
-import dask.array as da
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -184,32 +182,30 @@ def test_pickling_between_batches_changes_no_bit_and_fit_starts_afresh(kind):
 
 @BOTH
 def test_a_bad_batch_leaves_the_model_as_it_was(kind):
-    frame = pd.DataFrame(blobs(60, 3, 2)[0], columns=list("abc"))
+    X = blobs(60, 3, 2)[0]
     model = kind(2, random_state=0)
     with pytest.raises(ValueError, match="NaN"):
-        model.partial_fit(frame * np.nan)
+        model.partial_fit(X * np.nan)
     with pytest.raises(NotFittedError):
-        model.predict(frame)
-    before = pickle.dumps(model.partial_fit(frame))
-    for bad, words in ((frame * np.inf, "infinity"), (frame[list("bac")], "order"), (frame[:0], "0 sample")):
+        model.predict(X)
+    before = pickle.dumps(model.partial_fit(X))
+    for bad, words in ((X * np.inf, "infinity"), (X[:, :2], "features"), (X[:0], "0 sample")):
         with pytest.raises(ValueError, match=words):
             model.partial_fit(bad)
     with pytest.raises(ValueError, match="sample_weight"):
-        model.partial_fit(frame, sample_weight=-np.ones(60))
+        model.partial_fit(X, sample_weight=-np.ones(60))
     assert pickle.dumps(model) == before
     with pytest.raises(ValueError, match="n_clusters=3"):
-        model.set_params(n_clusters=3).partial_fit(frame)
+        model.set_params(n_clusters=3).partial_fit(X)
 
 
 @BOTH
-def test_device_and_dask_batches(cuda, kind):
+def test_device_batches(cuda, kind):
     X = blobs(120, 3, 3)[0]
     expected = fed(kind(3, random_state=0), X, 2)
     on_device = kind(3, random_state=0).partial_fit(to_device(X[:60])).partial_fit(to_device(X[60:]))
     assert np.array_equal(to_host(on_device.labels_), expected.labels_)
-    chunked = fed(kind(3, random_state=0), da.from_array(X, chunks=(25, -1)), 2)
-    for model in (on_device, chunked):
-        assert_close(model.cluster_centers_, expected.cluster_centers_, 1e-4)
+    assert_close(on_device.cluster_centers_, expected.cluster_centers_, 1e-4)
 
 
 def test_a_stream_comes_close_to_one_full_fit():

@@ -6,6 +6,7 @@ import pytest
 
 from tests import test_metrics_hard_inputs as labelled
 from tests.frames import FrameTests
+from tests.test_gapped import assert_missing_cells_count
 from tests.test_inputs import PIXELS, spoiled
 from tests.test_metrics import assert_all_indices
 from tests.test_plot import assert_draws_rows_held_by
@@ -33,3 +34,7 @@ def test_labels():
 @pytest.mark.filterwarnings("error")
 def test_plots():
     assert_draws_rows_held_by(lambda X: pl.DataFrame(X, schema=["a", "b"]))
+
+
+def test_nulls_count_as_missing_cells():
+    assert_missing_cells_count(lambda X: pl.DataFrame(X).fill_nan(None).cast(pl.Int32))

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, hstack
-from sklearn.metrics.pairwise import manhattan_distances
 
 from gpuclust.backends.irregular import IRREGULAR
 from gpuclust.backends.space import Distance
@@ -41,6 +40,8 @@ class SparseRows:
 def sparse_tile(left: SparseRows, right: SparseRows, manhattan: bool) -> np.ndarray:
     """Return all squared, or Manhattan, distances in float64."""
     if manhattan:
+        from sklearn.metrics.pairwise import manhattan_distances  # slow to import
+
         return manhattan_distances(*(_with_narrow_indices(side.matrix) for side in (left, right)))
     right.prepared = right.prepared or Columns(right.matrix)
     return right.prepared.squares_from(left.matrix)

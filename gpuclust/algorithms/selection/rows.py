@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.preprocessing import normalize
 
 from gpuclust.algorithms.indices.partitions import Labelling
 from gpuclust.algorithms.random_streams import RandomStreams
@@ -112,7 +111,7 @@ class SearchRows:
             points = self.projection.apply(values)
             if issparse(values) and rows.space.unit_centers:
                 # The axes hold a small part of most documents, so those that they hold well would stand out.
-                points = normalize(points)
+                points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), np.finfo(float).tiny)
             rows = complete = wrap_points(rows, points)
         self.clustered = rows
         """The rows to fit."""
