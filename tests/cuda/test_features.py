@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn import datasets
@@ -83,6 +83,19 @@ def call(function, **options):
     return lambda data: function(*(getattr(data, name) for name in needed), **options)
 
 
+def changed(change, feature):
+    """Give a feature other rows, which are made on the host."""
+    return lambda data: feature(SimpleNamespace(**vars(data) | {"X": change(to_host(data.X))}))
+
+
+def with_gaps(X):
+    return np.where(np.arange(X.size).reshape(X.shape) % 11, X, np.nan)
+
+
+def as_sparse(X):
+    return csr_array(np.where(np.isnan(with_gaps(X)), 0, X))
+
+
 def flame(n_clusters="auto", **options):
     return FLAME(n_clusters, tol=1e-7, **options)  # so that two solvers' answers can be told from wrong ones
 
@@ -113,6 +126,14 @@ FEATURES = {
     "sse, plain distances": call(metrics.sse, squared=False),
     **{f"KMeans, {m}": fit(kmeans(metric=m)) for m in ROW_METRICS},
     **{f"KMeans, {init}": fit(kmeans(init=init, refine=False)) for init in ("random", "ward")},
+    "KMeans, gapped": changed(with_gaps, fit(kmeans(nan_policy="omit", metric="correlation"))),
+    "FuzzyCMeans, gapped": changed(with_gaps, fit(cmeans(nan_policy="omit", m=1.3))),
+    "KMeans, sparse": changed(as_sparse, fit(kmeans(metric="cosine"), weighted=True)),
+    "FuzzyCMeans, sparse": changed(as_sparse, fit(cmeans(m=1.3))),
+    "FLAME, sparse": changed(as_sparse, fit(flame())),
+    "partial_fit": lambda data: outputs(
+        kmeans(random_state=0).partial_fit(data.X[:60]).partial_fit(data.X[60:]), data.X
+    ),
     "KMeans, variance": fit(kmeans(objective="variance", n_init=3, refine=False)),
     "KMeans, weighted": fit(kmeans(), weighted=True),
     "KMeans, weighted draws": fit(kmeans(init="random", refine=False), weighted=True),
