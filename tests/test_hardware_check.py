@@ -28,6 +28,7 @@ NEED_ANOTHER_PACKAGE = {
     "tests/test_hdbscan.py": "hdbscan",
     "tests/test_notebooks.py": "nbformat",
     "tests/test_pandas.py": "pandas",
+    "tests/test_plot_columns.py": "pandas",
     "tests/test_polars.py": "polars",
     "tests/test_properties.py": "hypothesis",
 }

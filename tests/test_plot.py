@@ -68,6 +68,10 @@ def legend_texts(ax):
     return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
+def ticks(axis):
+    return [tick.get_text() for tick in axis.get_ticklabels()]
+
+
 def in_order(rows):
     return rows[np.lexsort(np.round(rows, 6).T)]
 
@@ -185,6 +189,14 @@ def test_rows_on_a_device(cuda):
         assert draw(held, model).figure.axes[0].has_data()
 
 
+def test_an_embedding_on_a_device(cuda):
+    X = blobs(60, 3, 2, dtype=np.float32)[0]
+    model = KMeans(2, init=X[:2], max_iter=2).fit(to_device(X))
+    ax = plot.clusters(to_device(X), model, embedding=to_device(X[:, 1:].copy()))
+    assert_drawn(ax, X[:, 1:], to_host(model.labels_))
+    assert plot.agreement(model, model.labels_).get_title().startswith("100%")
+
+
 @pytest.mark.parametrize("rows", [slice(None, None, -1), slice(5, 30)])
 def test_other_rows_than_the_training_rows(rows, flame):
     X, _ = blobs(200, 2, 4)
@@ -194,6 +206,17 @@ def test_other_rows_than_the_training_rows(rows, flame):
     assert_drawn(plot.clusters(X[rows], model), X[rows], model.predict(X[rows]))
     with pytest.raises(ValueError, match="rows that FLAME was fitted on"):
         plot.flame_structure(X[rows], model)
+
+
+@pytest.mark.parametrize("limit", [{"size_max": 67}, {"size_min": 60}])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_labels_within_size_limits_are_drawn_for_the_training_rows_alone(limit, weighted):
+    X, _ = datasets.make_blobs([160, 30, 10], random_state=1)
+    weights = np.random.default_rng(0).uniform(0.5, 2, 200) if weighted else None
+    model = KMeans(3, random_state=0, **limit).fit(X, sample_weight=weights)
+    assert (model.labels_ != model.predict(X)).any()
+    assert_drawn(plot.clusters(X, model), X, model.labels_)
+    assert_drawn(plot.clusters(X[::-1], model), X[::-1], model.predict(X[::-1]))
 
 
 def test_a_cluster_keeps_its_colour_when_others_are_absent():
@@ -350,6 +373,12 @@ def test_silhouette_bars_are_the_sorted_silhouettes():
     expected = silhouette_samples(X, y)
     for code, bar in enumerate(plot.silhouette(X, y).collections[0].get_paths()):
         assert_close(bar.vertices[1:61:2, 0], np.sort(expected[y == code])[::-1])
+
+
+def test_small_silhouettes_fill_their_axis():
+    X, y = np.random.default_rng(0).random((60, 500)), np.arange(60) % 2
+    values, (low, high) = silhouette_samples(X, y), plot.silhouette(X, y).get_xlim()
+    assert low < values.min() and values.max() < high < 0.1
 
 
 def test_a_sampled_silhouette_is_weighted_by_the_full_sizes():

@@ -19,8 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from gpuclust import BestK, KMeans, plot
 from gpuclust.plot._style import PALETTE
 from tests.helpers import assert_close, blobs
-from tests.test_plot import in_order, labelled, legend_texts, points, render
-from tests.test_plot_columns import ticks
+from tests.test_plot import in_order, labelled, legend_texts, points, render, ticks
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -129,6 +128,8 @@ def test_rows_with_nothing_to_compare_are_no_outliers():
     assert "unlabelled (1)" in legend_texts(plot.clusters(X, model))
     assert ticks(plot.agreement(model, y).yaxis)[-1] == "unlabelled"
     assert len(plot.profiles(X, model).axes) == 2
+    with pytest.raises(ValueError, match="in place of labels"):
+        plot.profiles(X, model.labels_)
 
 
 def test_the_table_takes_models_and_names_what_is_wrong():
@@ -137,7 +138,7 @@ def test_the_table_takes_models_and_names_what_is_wrong():
     cases = [
         (NotFittedError, "KMeans", KMeans(), y),
         (TypeError, "GaussianMixture has no labels_", GaussianMixture(2).fit(X), y),
-        (ValueError, "y_true must have one entry", search, y[1:]),
+        (ValueError, "each of the 60 labels; got 59. For other rows", search, y[1:]),
         (ValueError, "no class is known", search, np.full(60, -1)),
     ]
     for error, words, *arguments in cases:

@@ -17,9 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, OneHotEncoder, StandardScaler
 
 from gpuclust import FLAME, FuzzyCMeans, KMeans, plot
-from tests.emulator import to_device, to_host
 from tests.helpers import assert_close, blobs
-from tests.test_plot import assert_drawn, in_order, labelled, legend_texts, points, render
+from tests.test_plot import assert_drawn, in_order, labelled, legend_texts, points, render, ticks
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -45,10 +44,6 @@ def fitted(frame, clusterer=None, output="default"):
 def own_centers(pipeline):
     scaler = pipeline[0].named_transformers_["pipeline"][-1]
     return scaler.inverse_transform(pipeline[-1].cluster_centers_[:, 3:])
-
-
-def ticks(axis):
-    return [tick.get_text() for tick in axis.get_ticklabels()]
 
 
 @pytest.mark.parametrize("holder", ["pandas", "pandas out", "nullable", "polars"])
@@ -107,6 +102,21 @@ def test_profiles_name_the_columns_and_give_the_centres_in_their_units(penguins)
         )
 
 
+def test_profiles_of_chosen_columns(penguins):
+    frame = penguins.dropna()
+    pipeline, chosen = fitted(frame), ["body_mass_g", "island_Dream", "bill_length_mm"]
+    panel = plot.profiles(frame, pipeline, features=chosen).axes[0]
+    expected = pipeline[0].transform(frame)[pipeline[-1].labels_ == 0][:, [6, 1, 3]]
+    assert_close(in_order(np.array(panel.collections[0].get_segments())[..., 1]), in_order(expected))
+    assert ticks(panel.xaxis) == chosen
+    assert [text.xy[0] for text in panel.texts] == [0, 2]
+    assert panel.texts[0].get_text() == f"{own_centers(pipeline)[0, 3]:,.0f}"
+    with pytest.raises(ValueError, match="'island', which the pipeline mixes, encodes or drops"):
+        plot.profiles(frame, pipeline, features=["island"])
+    with pytest.raises(ValueError, match="length of features"):
+        plot.profiles(frame, pipeline, features=[])
+
+
 def test_names_stay_whole_and_distinct():
     frame = pd.DataFrame(np.exp(blobs(90, 3, 3)[0] / 5), columns=["num__a", "b", "c"])
     parts = [("num", StandardScaler(), ["num__a", "b"]), ("log", FunctionTransformer(np.log), ["b", "c"])]
@@ -139,6 +149,8 @@ def test_documents_have_words_for_columns():
     labels, places = pipeline[-1].labels_, np.arange(8.0).reshape(4, 2)
     ax = plot.clusters(texts, pipeline, features=["cat", "bond"])
     assert_drawn(ax, pipeline[0].transform(texts).toarray()[:, [1, 0]], labels)
+    center = plot.profiles(texts, pipeline, features=["share", "cat"]).axes[1].lines[0]
+    assert_close(center.get_ydata(), pipeline[-1].cluster_centers_[1, [3, 1]])
     for model in (pipeline, labels):
         assert_drawn(plot.clusters(texts, model, embedding=places), places, labels)
 
@@ -177,14 +189,6 @@ def test_a_sample_takes_the_same_rows_of_the_embedding():
     ax = plot.clusters(np.zeros((len(labels), 3)), labels, embedding=places)
     assert_drawn(ax, points(ax.collections[0]), points(ax.collections[0])[:, 0].astype(int))
     assert len(points(ax.collections[0])) <= 50_000
-
-
-def test_an_embedding_on_a_device(cuda):
-    X = blobs(60, 3, 2, dtype=np.float32)[0]
-    model = KMeans(2, init=X[:2], max_iter=2).fit(to_device(X))
-    ax = plot.clusters(to_device(X), model, embedding=to_device(X[:, 1:].copy()))
-    assert_drawn(ax, X[:, 1:], to_host(model.labels_))
-    assert plot.agreement(model, model.labels_).get_title().startswith("100%")
 
 
 def test_errors_name_the_cause_and_open_no_figure(penguins):

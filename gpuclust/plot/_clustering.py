@@ -78,12 +78,19 @@ class Clustering:
         self.n_rows, self.n_features = self.table.values.shape
         self.remarks += [_NORMALISED[self.metric]] if self.metric in ROW_METRICS else []
         # This checks every value. A foreign model has not loaded Numba, and a picture is not worth the wait.
-        self._data = open_data(
-            self.table,
-            backend="cpu" if self.table.place == "host" else "auto",
-            metric=self.metric if self.metric in ROW_METRICS else "euclidean",
-            fitted=getattr(self.model, "backend_", "numpy") if self.table.place == "host" else None,
-        )
+        try:
+            self._data = open_data(
+                self.table,
+                backend="cpu" if self.table.place == "host" else "auto",
+                metric=self.metric if self.metric in ROW_METRICS else "euclidean",
+                fitted=getattr(self.model, "backend_", "numpy") if self.table.place == "host" else None,
+            )
+        except ValueError as error:
+            if self.model is None and "contains NaN" in str(error):
+                raise ValueError(
+                    f'{error} Or pass a model with nan_policy="omit" in place of labels.'
+                ) from None
+            raise
         self._space = Space(np.dtype(float), self.n_features, self.metric, gapped=self._data.space.gapped)
         self.is_gapped, self.row_values = self._space.gapped, self._data.row_values
         self._pool: np.ndarray | None = None
@@ -171,7 +178,12 @@ class Clustering:
             if issparse(given) or issparse(kept):
                 return abs(csr_array(given) - csr_array(kept)).max() <= _ROUNDING * abs(kept).max()
             return np.allclose(given, kept, rtol=_ROUNDING, atol=_ROUNDING * np.ptp(kept, axis=0))
-        return np.array_equal(self._ask("predict", probe), self._stored_labels[probe])
+        labels = self._stored_labels[probe]
+        if getattr(self.model, "size_min", None) or getattr(self.model, "size_max", None):
+            few = fair_sample(labels + 1, _MOST_VALUES // self.model.n_clusters)
+            few = few[labels[few] >= 0]
+            return _few_swaps_pay(to_host(self._ask("transform", probe[few])), labels[few])
+        return np.array_equal(self._ask("predict", probe), labels)
 
     def grouped(self, labels: Any, what: str) -> Groups:
         """Return a user's labels, one for each row of X, as groups."""
@@ -299,6 +311,19 @@ class Clustering:
                 self.model._read(X, reset=False)
             else:
                 validate_data(self.model, X, reset=False, skip_check_array=True)
+
+
+def _few_swaps_pay(distances: np.ndarray, labels: np.ndarray) -> bool:
+    """Return whether labels within size limits, which need not name the nearest centres, are of these rows.
+
+    Two rows that swap clusters keep every size, so after a fit few pairs gain by it, and without weights
+    none. Half of the pairs of unrelated rows do. The test lies midway.
+    """
+    squares, rows = distances.astype(float) ** 2, np.arange(len(labels))
+    others = np.random.default_rng(0).integers(len(rows), size=(16, len(rows)))
+    kept = squares[rows, labels] + squares[others, labels[others]]
+    swapped = squares[rows, labels[others]] + squares[others, labels]
+    return np.sum(swapped < kept) <= 0.25 * np.sum(labels != labels[others])
 
 
 def _no_features(n_rows: int) -> np.ndarray:

@@ -106,12 +106,9 @@ def _as_list(cells: Any) -> list[Any]:
     return (cells.iloc[:, 0] if hasattr(cells, "iloc") else cells.to_series()).to_list()
 
 
-def chosen_features(features: Any) -> list[Any]:
-    """Return the one or two names or positions of `features`."""
-    chosen = list(features) if np.iterable(features) and not isinstance(features, str) else [features]
-    if len(chosen) not in (1, 2):
-        raise ValueError(f"features must name one or two columns; got features={features!r}.")
-    return chosen
+def listed(value: Any) -> list[Any]:
+    """Return one name or position, or several, as a list."""
+    return list(value) if np.iterable(value) and not isinstance(value, str) else [value]
 
 
 def position_of(feature: Any, d: int, *namings: list[Any] | None) -> int | None:

@@ -13,7 +13,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from gpuclust.host.sparse_axes import SparseAxes
 from gpuclust.plot._clustering import Clustering, is_model
-from gpuclust.plot._columns import OwnColumns, chosen_features, position_of
+from gpuclust.plot._columns import OwnColumns, listed, position_of
 from gpuclust.plot._style import PLAIN, shortened
 
 if TYPE_CHECKING:
@@ -161,7 +161,9 @@ def choose_plane(
         return plane, plane.locate(positions)
     columns = None
     if features is not None:
-        chosen = chosen_features(features)
+        chosen = listed(features)
+        if len(chosen) not in (1, 2):
+            raise ValueError(f"features must name one or two columns; got features={features!r}.")
         own = _own_columns(clustering, chosen)
         if own is not None and clustering.own is not None:
             plane = GivenPlane(clustering, clustering.own, own, "feature", positions)
@@ -176,6 +178,17 @@ def choose_plane(
     rows = clustering.rows(positions)
     seen = ModelPlane(clustering, rows, columns)
     return seen, seen.place(rows, spread=True)
+
+
+def seen_column(clustering: Clustering, feature: Any) -> int:
+    """Return the position of a feature among the columns that the clusterer saw."""
+    own = _own_columns(clustering, [feature])
+    if own and own[0] not in clustering.descendants:
+        raise ValueError(
+            f"features names {feature!r}, which the pipeline mixes, encodes or drops. "
+            "Name the transformers' outputs instead."
+        )
+    return clustering.descendants[own[0]] if own else _model_columns(clustering, [feature])[0]
 
 
 def _embedded(clustering: Clustering, embedding: Any) -> OwnColumns:

@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 
 # Six of Okabe and Ito's colours. Each later one is far in Oklab from all before it and from grey, and stays
 # apart in simulated protanopia, deuteranopia and tritanopia. Small dark dots all look black, so the first
-# twelve have only one dark colour.
+# twelve have only one dark colour. None is pale, which marks misassigned rows.
 _PALETTE = """
-0072b2 e69f00 009e73 cc79a7 56b4e9 d55e00 640016 7a16c8 37f464 e9004e 8564ff 904364 f4c8c8
-00217a 0000ff 004e00 9bc885 e900ff dede00 596437 00f4ff 90006f c837bc 004eff 373737 859021
-ff90ff a60b21 ff437a 00c859 434390 ff8559 3700a6 ff4eff 6f6f9b 4e0059 b1b1d3 ffc859 1690ff
-9b6f59 d32c16 85f49b 7ac821 7a43c8 16d3b1 007a2c 7a85de c80085 7a2c0b 9bdede 004e6f ff9ba6
-64214e 64b190 1621d3 0ba6bc bc00d3 c84e85 9000ff 9b590b bc9043 640090 378590 f459bc
+0072b2 e69f00 009e73 cc79a7 56b4e9 d55e00 640016 7a16c8 37f464 e9004e 8564ff 904364 00217a
+0000ff 004e00 a6e9a6 ffbcff e900ff dede00 596437 90006f 7abc59 c837bc 004eff 373737 ff437a
+a60b21 de6fff 00c800 ffa685 00dec8 434390 599000 3700a6 6f6f9b 908559 4e0059 f4c859 ff6f4e
+7a43c8 9b4e0b 007a2c c80085 9085de 004e6f 7a2100 ff90f4 64214e b16464 ff43d3 1621d3 bc00d3
+ff90b1 9000ff 4e909b 64b190 9bd32c c84e85 640090 ff6fc8 f44337 6f4337 004eb1 216464
 """
 PALETTE = np.frombuffer(bytes.fromhex(_PALETTE), np.uint8).reshape(-1, 3) / 255
 GREY = (0.6, 0.6, 0.6)

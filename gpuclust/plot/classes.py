@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpuclust.plot._agreement import Agreement
-from gpuclust.plot._clustering import Clustering
+from gpuclust.plot._clustering import Clustering, is_model
 from gpuclust.plot._groups import Groups
 from gpuclust.plot._style import PLAIN, one_panel, plot_doc, shortened
 
@@ -48,7 +48,14 @@ def agreement(labels: Any, y_true: Any, *, ax: Axes | None = None) -> Axes:
     >>> plot.agreement([0, 0, 1, 1], ["b", "b", "b", "a"]).get_title()
     '75% of rows agree; adjusted Rand index 0.00'
     """
-    compared = Agreement(Clustering.of_labels(labels), y_true)
+    clustering = Clustering.of_labels(labels)
+    if len(y_true) != clustering.n_rows:
+        raise ValueError(
+            f"y_true must have one entry for each of the {clustering.n_rows:,} labels; got {len(y_true):,}."
+            + " For other rows than those of its last fit or batch, pass the model's predict(X)."
+            * is_model(labels)
+        )
+    compared = Agreement(clustering, y_true)
     clusters, classes = compared.clusters, compared.classes
     # A cluster without a class of its own follows the one that took its largest class.
     unpaired = compared.partners < 0

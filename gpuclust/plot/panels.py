@@ -10,7 +10,9 @@ from scipy.sparse import issparse
 from gpuclust.inputs.parameters import check_integer, check_real
 from gpuclust.plot._cloud import Cloud
 from gpuclust.plot._clustering import Clustering
+from gpuclust.plot._columns import listed
 from gpuclust.plot._groups import UNLABELLED, Groups, sample_groups
+from gpuclust.plot._plane import seen_column
 from gpuclust.plot._style import (
     FADED,
     MOST_IN_LEGEND,
@@ -99,7 +101,13 @@ def memberships(
 
 @plot_doc
 def profiles(
-    X: Any, model: Any, *, clusters: Any = None, min_membership: float = 0.0, ax: Axes | None = None
+    X: Any,
+    model: Any,
+    *,
+    clusters: Any = None,
+    features: Any = None,
+    min_membership: float = 0.0,
+    ax: Axes | None = None,
 ) -> Figure | Axes:
     """Draw each cluster's rows as lines across the columns, with its centre in black, as Mfuzz does.
 
@@ -114,6 +122,8 @@ def profiles(
     model : fitted clusterer, or array-like of shape (n_samples,)
         As in `clusters`. Where it has no centres, the black line is the mean of a sample of the cluster.
     {clusters}
+    features : list of column names or positions, optional
+        The columns to draw, in this order, such as the top words of a text. By default all.
     min_membership : float, default=0.0
         Leave out the rows of a lower membership.
     ax : matplotlib.axes.Axes, optional
@@ -132,7 +142,13 @@ def profiles(
     clustering = Clustering(X, model)
     if min_membership:
         clustering.require("predict_proba", "profiles", "by min_membership from memberships", "fuzzy model")
-    groups, d, fuzzy = clustering.groups, clustering.n_features, hasattr(clustering.model, "predict_proba")
+    groups, fuzzy = clustering.groups, hasattr(clustering.model, "predict_proba")
+    drawn, names = np.arange(clustering.n_features), clustering.columns
+    if features is not None:
+        drawn = np.array([seen_column(clustering, feature) for feature in listed(features)])
+        check_integer("the length of features", len(drawn), 1)
+        names = [at if names is None else names[at] for at in drawn]
+    d = len(drawn)
     shown = _chosen(groups, clusters)
     if clusters is None and groups.rest == UNLABELLED:  # rows with nothing to compare have no profile
         shown = [code for code in shown if code < groups.k]
@@ -148,19 +164,19 @@ def profiles(
     figure, panels = panel_grid(len(shown)) if ax is None else (None, [ax] * len(shown))
     by_membership = ListedColormap(colormaps["plasma"](np.linspace(0.97, 0.25, 256)))  # never near black
     # A line needs two ends, so a single feature becomes a short level dash.
-    xs, columns = (np.arange(d), slice(None)) if d > 1 else (np.array([-0.4, 0.4]), [0, 0])
+    xs, columns = (np.arange(d), drawn) if d > 1 else (np.array([-0.4, 0.4]), drawn[[0, 0]])
     written = ax is None and len(shown) <= _ROOMY_PANELS and d <= _MOST_VALUES_WRITTEN and len(positions)
     own_units = {
         at: undo
         for column, at in clustering.descendants.items()
-        if written and (undo := clustering.to_own_units(column, positions))
+        if written and at in drawn and (undo := clustering.to_own_units(column, positions))
     }
     for panel, code in zip(panels, shown, strict=True):
         own = np.flatnonzero(codes == code)
         strong = np.random.default_rng(0).permutation(own[strengths[own] >= min_membership])[:most_lines]
         strong = strong[np.argsort(strengths[strong], kind="stable")]
         lines = LineCollection(
-            list(np.stack(np.broadcast_arrays(xs, _dense(rows[strong])[:, columns]), axis=-1))
+            list(np.stack(np.broadcast_arrays(xs, _dense(rows[strong][:, columns])), axis=-1))
         )
         if fuzzy and ax is None:
             lines.set(array=strengths[strong], cmap=by_membership, clim=(0, 1), linewidth=0.6, alpha=0.8)
@@ -172,8 +188,8 @@ def profiles(
             known = clustering.centers is not None and code < groups.k
             center = clustering.centers[code] if known else rows[own].mean(axis=0)  # type: ignore[index]
             _center_line(panel, xs, center[columns], "black" if ax is None else 0.7 * groups.colors[code])
-            for at, undo in own_units.items():
-                _write_value(panel, at, center[at], float(undo(center)), d)
+            for x in np.flatnonzero(np.isin(drawn, list(own_units))).tolist():
+                _write_value(panel, x, center[drawn[x]], float(own_units[drawn[x]](center)), d)
         panel.autoscale_view()
 
     y_title = f"value ({', '.join(clustering.remarks)})" if clustering.remarks else "value"
@@ -181,13 +197,15 @@ def profiles(
     note = f"up to {most_lines} rows of each cluster drawn" if groups.sizes[shown].max() > most_lines else ""
     if figure is None:
         footnote(panels[0], note)
-        _name_columns(panels[0], clustering, 16)
+        _name_columns(panels[0], names, 16 if features is None else 24)
         panels[0].set(xlabel=x_title, ylabel=y_title)
         legend(panels[0], _entries(groups, shown))
         return panels[0]
     units = "numbers give the centre in the columns' own units" * bool(own_units)
     for panel in _finish(figure, panels, groups, shown, (x_title, y_title), [note, units]):
-        room = _name_columns(panel, clustering, 16 if len(shown) <= _ROOMY_PANELS else 6)
+        room = _name_columns(
+            panel, names, 24 if features is not None else 16 if len(shown) <= _ROOMY_PANELS else 6
+        )
     figure.set_figheight(figure.get_figheight() + room)
     if fuzzy:
         _membership_bar(figure, panels, by_membership)
@@ -201,7 +219,7 @@ def _chosen(groups: Groups, clusters: Any, limited: bool = True) -> list[int]:
             return sorted(np.argsort(-groups.sizes[: groups.k], kind="stable")[:_LARGEST_PANELS].tolist())
         return list(range(len(groups.names)))
     code_of = {name: code for code, name in enumerate(groups.names)}
-    asked = list(clusters) if np.iterable(clusters) and not isinstance(clusters, str) else [clusters]
+    asked = listed(clusters)
     check_integer("the length of clusters", len(asked), 1, 2 * _MOST_PANELS)
     for name in asked:
         if name not in code_of:
@@ -222,8 +240,8 @@ def _fading(color: Any) -> Colormap:
 
 
 def _entries(groups: Groups, shown: list[int]) -> list[Any]:
-    listed = shown if len(shown) <= MOST_IN_LEGEND + 1 else []
-    return [(swatch(groups.colors[code]), shortened(groups.title(code), 30)) for code in listed]
+    codes = shown if len(shown) <= MOST_IN_LEGEND + 1 else []
+    return [(swatch(groups.colors[code]), shortened(groups.title(code), 30)) for code in codes]
 
 
 def _overlay_memberships(
@@ -303,14 +321,14 @@ def _write_value(panel: Axes, column: int, height: float, value: float, d: int) 
         panel.annotate(text, (column, height), (0, shift), textcoords="offset points", bbox=backing, **style)
 
 
-def _name_columns(panel: Axes, clustering: Clustering, most: int) -> float:
+def _name_columns(panel: Axes, columns: list[Any] | None, most: int) -> float:
     """Put up to `most` columns' names under a panel, and return the inches that upright ones take."""
-    if clustering.columns is None:
+    if columns is None:
         panel.locator_params(axis="x", integer=True, min_n_ticks=1)
         return 0
-    ticks = range(0, clustering.n_features, -(-clustering.n_features // most))
-    names = [shortened(clustering.columns[tick], 24) for tick in ticks]
+    ticks = range(0, len(columns), -(-len(columns) // most))
+    names = [shortened(columns[tick], 24) for tick in ticks]
     longest = max(map(len, names))
-    crowded = len(names) * (longest + 1) > 2.2 * most
+    crowded = len(names) * (longest + 1) > 2.2 * min(most, 16)
     panel.set_xticks(ticks, names, rotation=90 if crowded else 0, fontsize="small", **PLAIN)
     return 0.06 * longest * crowded

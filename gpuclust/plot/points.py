@@ -99,8 +99,9 @@ def clusters(
         and cloud.plane.places_centers
         and not off_rows
     ):
-        centers, size = cloud.plane.place(clustering.centers), marker_area(len(clustering.centers) ** 2) * 4
-        dots(ax, centers, s=size, c="white", linewidths=min(1, size / 30), label="centres", **_CENTER)
+        centers = cloud.plane.place(clustering.centers)
+        size, pale = max(4 * marker_area(len(centers) ** 2), 14), 0.6 + 0.4 * groups.colors[: len(centers)]
+        dots(ax, centers, s=size, c=pale, linewidths=min(1, size / 30), label="centres", **_CENTER)
         entries.append((swatch("white", "X", markeredgecolor="black", markersize=8), "centres"))
     if compared and ringed:
         ring: dict[str, Any] = {"facecolors": "none", "edgecolors": "black", "linewidths": 1, "zorder": 3}

@@ -99,8 +99,9 @@ def silhouette(
     ax.set_yticks(
         (tops + heights / 2)[named], names, fontsize="small" if len(names) <= 15 else "x-small", **PLAIN
     )
+    reach = min(1, 3 * np.abs(values).max()) or 1  # the silhouettes of text are all near 0
     ax.set(
-        xlim=(min(values.min() - 0.03, -0.1), 1),
+        xlim=(min(values.min() - 0.03 * reach, -0.1 * reach), reach),
         ylim=(tops[-1] + heights[-1] + (0.04 if note else gap), 0),
         ylabel="cluster",
     )
