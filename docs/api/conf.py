@@ -10,7 +10,6 @@ html_theme = "furo"
 html_show_copyright = False
 default_role = "py:obj"  # so `KMeans` in a docstring is a link
 autodoc_typehints = "none"  # the docstrings give the types in words
-napoleon_use_ivar = True
 autodoc_default_options = {
     "members": True,
     "inherited-members": "object, BaseEstimator, _MetadataRequester, _SetOutputMixin",
