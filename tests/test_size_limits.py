@@ -365,3 +365,16 @@ def test_what_cannot_obey_limits_says_so():
         BestK(model).fit(X)
     with pytest.raises(ValueError, match="Table 1: n_clusters=4 times size_max=30"):
         fit_many(model, [X, uneven(121)])
+
+
+@pytest.mark.parametrize("seeds", [40, pytest.param(3000, marks=pytest.mark.large)])
+def test_fits_of_hard_rows_end_on_the_cheapest_labels(seeds):
+    for seed in range(seeds):
+        X, centers, weights, (least, most, _) = hard_problem(seed)
+        options = {"tol": [0, 1e-4][seed // 30 % 2], "n_init": 1, "refine": seed % 7 < 3, "backend": "numpy"}
+        model = KMeans(len(centers), size_min=least, size_max=most, random_state=seed, **options)
+        assert_within_limits(model.fit(X, sample_weight=weights))
+        costs = cdist(X, model.cluster_centers_, "sqeuclidean") * (1 if weights is None else weights[:, None])
+        cost = costs[np.arange(len(X)), model.labels_].sum()
+        assert_close(cost, least_cost(costs, least, most), model.tol + 1e-9, 1e-20)
+        assert model.n_iter_ < model.max_iter, seed

@@ -19,9 +19,10 @@ _EXACT = 1e-13
 """A smaller share of the cost is rounding error."""
 _NEARLY_SOLVED = 1e-2
 """From a gap of this share of the cost, prices move so little that no pass need check where they ended."""
-_GROWTH, _SLOW_GROWTH = 3, 1.25
-"""Of a margin that was too narrow. Once it holds many choices, more passes cost less than more choices."""
-_FEW_CHOICES = 1 << 16
+_GROWTH, _LEAST_GROWTH = 3, 1.15
+"""Of a margin that was too narrow. The least keeps the passes logarithmic in how far prices must go."""
+_FEW_CHOICES, _CHOICES_A_ROW = 1 << 17, 1 / 4
+"""Beyond both, placing the border rows takes longer than another pass with a narrower margin."""
 _IDLE_GAP = 64
 """Prices that lie this many times the whole cost apart are left over from other centres."""
 
@@ -37,6 +38,8 @@ class Assignment:
     prices: np.ndarray
     margin: float
     """How far prices are expected to draw apart."""
+    choices: float = 0
+    """How many the last pass listed."""
 
     @classmethod
     def nearest(cls, data: Source, limits: SizeLimits, labels: np.ndarray, costs: ClusterCosts) -> Self:
@@ -69,7 +72,8 @@ class Assignment:
         """Take the prices of a sample, and give each row the cluster where it scores least."""
         # Among equal sizes only the prices' differences count. Elsewhere 0 is the price of a size in between.
         self.prices = sample.prices - np.median(sample.prices) * (sample.limits.least == sample.limits.most)
-        self.margin = max(sample.margin, self.margin / 4)
+        self.choices = sample.choices * self.data.n_rows / sample.data.n_rows
+        self.margin = max(sample.margin, self.margin / 4) * min(self._room(), 1)
         border = self.data.run(border_rows, self.labels, Market(centers, self.prices, 0.0, 0))
         best = np.flatnonzero(np.diff(border.row, prepend=-1)) + 1
         self.labels[border.row[best]] = border.cluster[best]
@@ -99,34 +103,47 @@ class Assignment:
     def _improve(self, centers: np.ndarray, tol: float, any_gain: bool) -> ClusterCosts:
         """Alternate passes and solutions. Choices are only ever added, so this ends."""
         rows, first_prices = Transport(self.labels, self.sizes, self.prices, self.limits), self.prices.copy()
-        solved, held = False, 0
+        to_beat, solved = None, False
         for turn in itertools.count():
-            border = self.data.run(border_rows, self.labels, Market(centers, self.prices, self.margin, turn))
-            news, costs = rows.offer(border.row, border.cluster, border.cost), border.costs
-            del border
-            cost, total, allowed = float(costs.cost.sum()), rows.total, self.is_within_limits
+            costs, news, saturated = self._offer_border(rows, centers, turn)
+            cost, allowed = float(costs.cost.sum()), self.is_within_limits
             gap = min(rows.regrets()[0], cost) if allowed else math.inf
             if gap <= tol * (cost - gap) or (solved and not news):
-                break
+                return costs
             if allowed and self._close_idle_gaps(cost):
                 solved = False
                 continue
+            if any_gain and to_beat is None and gap <= _NEARLY_SOLVED * cost:
+                to_beat = cost
+            goal = None if to_beat is None else rows.total + to_beat - cost
+            last = allowed and not (any_gain and goal is None)
             prices = self.prices.copy()
-            enough = tol * cost / 4 if allowed else math.inf
-            unit = rows.solve(self.margin, enough, 1 / 2 if any_gain else 0)
-            drift = np.ptp(self.prices - prices)
-            # If the last growth brought hardly any choices, the next ones lie far off.
-            cheap, held = len(rows.keys) < max(_FEW_CHOICES, 1.1 * held), len(rows.keys)
-            widest = self.margin * (_GROWTH if cheap else _SLOW_GROWTH)
-            if drift >= self.margin or not self.is_within_limits:
-                self.margin, solved = widest, False
+            unit = rows.solve(self.margin, (tol if last else _NEARLY_SOLVED / 8) * cost / 4, goal)
+            if unit is None:
+                self.margin *= _GROWTH if saturated else max(self._room(), _LEAST_GROWTH)
+                solved = False
                 continue
-            self.margin, solved = min(max(2 * drift, 4 * unit, self.margin / 8), widest), rows.is_exact
-            if any_gain and gap <= _NEARLY_SOLVED * cost and rows.total < total:
+            done, solved = goal is not None and rows.total < goal, rows.is_exact
+            # The next step's prices will move about as far as this one's.
+            drift = np.ptp(self.prices - (first_prices if done else prices))
+            self.margin = min(max(1.5 * drift, 4 * unit, self.margin / 8), self.margin * self._room())
+            if done:
                 break
-        if any_gain and turn and held < _FEW_CHOICES:
-            self.margin = max(self.margin, np.ptp(self.prices - first_prices) / 2)
         return costs
+
+    def _offer_border(
+        self, rows: Transport, centers: np.ndarray, turn: int
+    ) -> tuple[ClusterCosts, bool, bool]:
+        """Make a pass. Also return whether any choice is new, and whether they are as many as last time."""
+        border = self.data.run(border_rows, self.labels, Market(centers, self.prices, self.margin, turn))
+        before, self.choices = self.choices, len(border.row)
+        news = rows.offer(border.row, border.cluster, border.cost)
+        return border.costs, news, abs(self.choices - before) <= 0.02 * before
+
+    def _room(self) -> float:
+        """Return the factor on the margin that would bring as many choices as are worth holding."""
+        worthwhile = max(_FEW_CHOICES, _CHOICES_A_ROW * self.data.n_rows)
+        return min(max(worthwhile / max(self.choices, 1), 1 / 16), _GROWTH)
 
 
 def limited_lloyd(

@@ -1,5 +1,6 @@
 """k-means within size limits: from the free solution, through a sample, to a run on all rows."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,21 +15,26 @@ from gpuclust.algorithms.kmeans.solve import (
     KMeansPlan,
     Solution,
     solve_kmeans,
+    start_scores,
 )
 from gpuclust.algorithms.kmeans.sparse_budget import budget_for
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.records import ClusterCosts
 from gpuclust.backends.source import PerRow, Source
-from gpuclust.backends.steps.borders import placed_labels
+from gpuclust.backends.steps.borders import member_sums, placed_labels
 from gpuclust.backends.steps.centers import assign
-from gpuclust.backends.steps.runs import Stopping, total_variance
+from gpuclust.backends.steps.runs import Stopping, move_centers, total_variance
 
-_ROWS_A_CLUSTER, _SHARE_OF_ROWS = 128, 1 / 16
-"""In the sample, at least. Finding its prices then costs little beside one step on all rows."""
+_ROWS_A_CLUSTER, _SHRINKING = 128, 8
+"""The least sample, and the ratio of one sample to the next. Each starts from the smaller one's prices."""
 _SAMPLING_NOISE = 3
 """Centres that move less than this many times their sampling variance have learnt nothing from a sample."""
 _CLOSER_THAN_TOL = 100
 """The last assignment is this much nearer to the cheapest than `tol` asks. That costs about one more pass."""
+_ROUGH_TOL = 1e-4
+"""Of a sample's assignment, whose prices are no more accurate than that."""
+_CHEAP_STARTS, _STEPS_A_START = 3, 200
+"""With ``n_init="auto"``: the most starts, and the affordable Lloyd steps that pay for each further one."""
 _LEAST_STEPS = 8
 """On all rows, however many they are. The first few undo the sample's noise."""
 
@@ -68,43 +74,64 @@ def solve_within_limits(
 
     threshold = plan.tol and plan.tol * data.run(total_variance) / data.n_features
     stopping = Stopping(plan.max_iter, threshold, keep_path=k * data.n_features <= PATH_VALUES)
-    n_init = 1 if isinstance(plan.init, np.ndarray) else plan.n_init or 1
-    tick.phase("balancing", n_init * plan.max_iter)
+    affordable = budget_for(data, k, plan.effort).lloyd_steps
+    cheap_starts = min(math.ceil(_CHEAP_STARTS * plan.effort), 1 + affordable // _STEPS_A_START)
+    starts = 1 if isinstance(plan.init, np.ndarray) else plan.n_init or cheap_starts
+    tick.phase("balancing", (starts + plan.refine) * plan.max_iter)
     if not plan.refine:
         first = free.run.paths[free.start][0]
         return _best_start(
-            Assignment.around(data, limits, first), first, n_init, plan, stopping, streams, tick
+            Assignment.around(data, limits, first), first, starts, plan, stopping, streams, tick
         )
 
-    centers, sample = free.centers, _sample(state, plan.effort, streams.rng("balanced sample"))
-    if sample is None:
-        return _best_start(
-            state, centers, n_init, plan, replace(stopping, threshold=threshold / POLISH), streams, tick
-        )
-    rough = Assignment.around(sample, limits.for_sample(sample.n_rows, k), centers)
-    costs = rough.settle(centers, 1e-4)
-    noise = float(np.sum(costs.cost / np.maximum(costs.weight, 1e-300) / rough.sizes))
-    moved = limited_lloyd(rough, centers, Stopping(1, 0)).centers[0]
-    far = np.square(moved - centers, dtype=np.float64).sum() > _SAMPLING_NOISE * noise
-    if far or n_init > 1:
-        best = _best_start(rough, moved, n_init, plan, stopping, streams, tick)
-        centers, rough = best.centers, best.state
-    state.adopt(centers, rough)
-    affordable = budget_for(data, k, plan.effort).lloyd_steps
+    centers, levels = free.centers, _with_samples(state, free.centers, plan.effort, streams.rng("balancing"))
+    state = levels.pop()
+    searched = _pulls_far(state, centers) or (plan.n_init is not None and starts > 1)
+    if searched:
+        best = _best_start(state, centers, starts, plan, stopping, streams, tick)
+        centers, state = best.centers, best.state
+    elif starts > 1:
+        # The limits cost little, so the best free solution is the best start.
+        others = (solve_kmeans(data, k, plan, streams.child("free", it)).centers for it in range(1, starts))
+        batch = np.stack([centers, *others])
+        if best_free := int(start_scores(data, batch, plan.objective).argmin()):
+            centers, levels = batch[best_free], []
+            state = Assignment.around(data, limits, centers)
+    for larger in reversed(levels):
+        larger.adopt(centers, state)
+        state = larger
+        if state.data is not data and searched:
+            centers = limited_lloyd(state, centers, replace(stopping, max_iter=_LEAST_STEPS)).centers[0]
+        elif state.data is not data:
+            state.settle(centers, _ROUGH_TOL)
     steps = min(plan.max_iter, max(affordable, _LEAST_STEPS))
-    last = replace(stopping, max_iter=steps, threshold=threshold / (POLISH if affordable >= 200 else 1))
-    return LimitedSolution(limited_lloyd(state, centers, last, tick), 0, state=state, plan=plan)
+    threshold /= POLISH if affordable >= _STEPS_A_START else 1
+    run = limited_lloyd(state, centers, replace(stopping, max_iter=steps, threshold=threshold), tick)
+    return LimitedSolution(run, 0, state=state, plan=plan)
 
 
-def _sample(state: Assignment, effort: float, rng: np.random.Generator) -> Source | None:
-    """Return the same share of each cluster's rows, so that the sample is as unbalanced as all rows are."""
+def _pulls_far(state: Assignment, centers: np.ndarray) -> bool:
+    """Meet the limits, and return whether that moves the means by more than sampling error would."""
+    costs = state.settle(centers, _ROUGH_TOL)
+    sums = state.data.run(member_sums, state.labels, len(centers))
+    moves = move_centers(centers[None], sums, state.data.space.unit_centers)[0] - centers
+    variances = costs.cost / np.where(costs.weight > 0, costs.weight, 1) / state.sizes
+    return bool(np.square(moves, dtype=np.float64).sum() > _SAMPLING_NOISE * variances.sum())
+
+
+def _with_samples(
+    state: Assignment, centers: np.ndarray, effort: float, rng: np.random.Generator
+) -> list[Assignment]:
+    """Return `state` and ever smaller samples. Each has the same share of every cluster's rows."""
     k, n = len(state.sizes), int(state.sizes.sum())
-    size = k * max(4, int(effort * max(_ROWS_A_CLUSTER, _SHARE_OF_ROWS * n / k)))
+    size = k * max(4, int(effort * _ROWS_A_CLUSTER), n // k // _SHRINKING)
     if n <= 3 * size:
-        return None
+        return [state]
     members = np.argsort((state.labels + 1).astype(np.min_scalar_type(k)), kind="stable")[-n:]
-    places = ((np.arange(size) + rng.random(size)) * (n / size)).astype(np.intp)
-    return state.data.subset(np.unique(members.take(places, mode="clip")))
+    edges = np.linspace(0, n, size + 1).astype(np.intp)
+    sample = state.data.subset(np.sort(members[rng.integers(edges[:-1], edges[1:])]))
+    smaller = Assignment.around(sample, state.limits.for_sample(sample.n_rows, k), centers)
+    return [state, *_with_samples(smaller, centers, effort, rng)]
 
 
 def _best_start(

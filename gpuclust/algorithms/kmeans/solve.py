@@ -183,10 +183,11 @@ def _search(
     best = refined(data, start, budget, streams.rng("swaps"), tick)
     if plan.objective == "sse":
         return best
-    return (best, start)[_scores(data, np.stack([best.centers, start.centers]), plan.objective).argmin()]
+    return (best, start)[start_scores(data, np.stack([best.centers, start.centers]), plan.objective).argmin()]
 
 
-def _scores(data: Source, batch: np.ndarray, objective: str) -> np.ndarray:
+def start_scores(data: Source, batch: np.ndarray, objective: str) -> np.ndarray:
+    """Return the objective of each start, with every row at its nearest centre."""
     costs = data.run(cluster_costs, batch)
     return OBJECTIVES[objective](costs.cost, costs.weight)
 
@@ -210,7 +211,7 @@ def _best_start(
         if n_init == 1:
             return 0.0, 0, run
         run.release()
-        scores = _scores(data, run.centers, plan.objective)
+        scores = start_scores(data, run.centers, plan.objective)
         return scores.min(), int(scores.argmin()), run
 
     _, start, run = min(map(run_batch, range(0, n_init, size)), key=lambda result: result[0])

@@ -15,6 +15,8 @@ from scipy.sparse.csgraph import dijkstra, maximum_flow
 
 _REFINEMENT = 1.5
 """The unit is at least this many times smaller than the regrets that it is to remove."""
+_STRIDE = 4.0
+"""Units that prices first rise by at most, so that only choices with as little slack need sorting."""
 _FINEST = 2.0**-46
 """Beside the greatest score, a smaller unit is lost in rounding."""
 
@@ -45,7 +47,7 @@ class SizeLimits(NamedTuple):
 class Transport:
     """Some rows' choices, in the order of row and cluster. It keeps `labels`, `sizes` and `prices` current.
 
-    The labels are within the limits before and after each call.
+    Other rows stay in their clusters.
     """
 
     def __init__(self, labels: np.ndarray, sizes: np.ndarray, prices: np.ndarray, limits: SizeLimits) -> None:
@@ -77,40 +79,42 @@ class Transport:
         gap = float(regret.sum() + missing @ unearned)
         return gap, gap and float(regret @ (regret / gap) + (missing * unearned) @ (unearned / gap))
 
-    def solve(self, margin: float, gap: float, share_of_gain: float) -> float:
-        """Meet the limits, with a gap of at most `gap` or that share of the gain. Return the last unit.
+    def solve(self, margin: float, gap: float, to_beat: float | None) -> float | None:
+        """Meet the limits with at most this `gap`, or save most of what can be saved on `to_beat`.
 
-        This stops early if prices draw `margin` apart, as rows that were not offered would then want to move.
+        Return the last unit, or None if the prices have drawn `margin` apart, so that other rows may move.
         """
-        prices, total, left = self.prices.copy(), self.total, margin
+        prices, left = self.prices.copy(), margin
         regret = min(self.regrets()[1], margin / 2) if self.limits.hold_for(self.sizes) else margin / 4
         finest = _FINEST * max(np.abs(prices).max() + self.cost[self.held].max(initial=0), margin)
         while True:
             unit = 2.0 ** math.floor(math.log2(max(regret / _REFINEMENT, finest)))
-            self._solve_rounded(unit, math.ceil(left / unit))
+            if not self._solve_rounded(unit, math.ceil(left / unit)):
+                return None
             (remaining, regret), left = self.regrets(), margin - np.ptp(self.prices - prices)
-            done = remaining <= max(gap, share_of_gain * (total - self.total)) or unit <= finest
-            if done or left <= 0 or not self.limits.hold_for(self.sizes):
-                self.is_exact = unit <= finest
+            self.is_exact = unit <= finest
+            if self.is_exact or remaining <= max(gap, 0 if to_beat is None else (to_beat - self.total) / 2):
                 return unit
 
-    def _solve_rounded(self, unit: float, reach: int) -> None:
+    def _solve_rounded(self, unit: float, reach: int) -> bool:
         levels = np.rint(self.prices / unit)
         self.prices[:], first = levels * unit, levels.copy()
         slack = np.rint(self._slack() / unit)
         best = np.flatnonzero((slack == 0) & (slack[self.held] > 0)[self.owner])
         self._move(best[_run_starts(self.owner[best])])
         # Each cluster sends a quota of rows to a sink, node k, whose price is 0.
-        quota = self.limits.due(self.sizes, levels)
+        quota, stride = self.limits.due(self.sizes, levels), _STRIDE
         while (excess := np.append(self.sizes - quota, quota.sum() - self.sizes.sum())).any():
             if (left := reach - np.ptp(levels - first)) <= 0:
                 break
-            rise = self._rises(slack, levels, quota, excess, left)
+            rise = self._rises(slack, levels, quota, excess, min(left, stride))
+            stride = max(_STRIDE, 2 * np.abs(rise).max())
             levels += rise
             slack += rise[self.cluster]
             slack -= slack[self.held][self.owner]
             quota += self._push(slack, levels, quota, excess)
         self.prices[:] = levels * unit
+        return not excess.any()
 
     def _slack(self) -> np.ndarray:
         """Return how much more each choice scores than its row's best."""
@@ -123,6 +127,11 @@ class Transport:
         self.sizes += np.bincount(clusters, minlength=self.k) - np.bincount(left, minlength=self.k)
         self.held[owners], self.labels[self.rows[owners]] = choices, clusters
 
+    def _choices_within(self, slack: np.ndarray, most: float) -> np.ndarray:
+        near = slack <= most
+        near[self.held] = False
+        return np.flatnonzero(near)
+
     def _sink_arcs(self, quota: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the tail, head and capacity of the arcs along which quotas can grow or shrink."""
         clusters, sink = np.arange(self.k), np.full(self.k, self.k)
@@ -134,10 +143,11 @@ class Transport:
     ) -> np.ndarray:
         """Return the change of prices that opens a path without slack to every node that lacks rows."""
         nodes, (tail, head, _) = self.k + 1, self._sink_arcs(quota)
-        pairs = np.concatenate(
-            [(self.cluster[self.held] * nodes)[self.owner] + self.cluster, tail * nodes + head]
+        near = self._choices_within(slack, most)
+        pairs = np.append(
+            self.cluster[self.held[self.owner[near]]] * nodes + self.cluster[near], tail * nodes + head
         )
-        lengths = np.concatenate([slack, np.abs(levels[np.minimum(tail, head)])])
+        lengths = np.append(slack[near], np.abs(levels[np.minimum(tail, head)]))
         # One sort finds each pair's shortest arc. A length that is cut to fit only takes more rounds.
         shift = min(63 - (nodes * nodes).bit_length(), 50)
         arcs = np.sort(pairs << shift | np.minimum(lengths, 2.0**shift - 1).astype(np.int64))
@@ -152,9 +162,7 @@ class Transport:
     ) -> np.ndarray:
         """Move as much of the excess as arcs without slack can carry. Return the change of the quotas."""
         k, source, target = self.k, self.k + 1, self.k + 2
-        tied = slack == 0
-        tied[self.held] = False
-        choices = np.flatnonzero(tied)
+        choices = self._choices_within(slack, 0)
         begins = _run_starts(self.owner[choices])
         owners, node = self.owner[choices[begins]], target + begins.cumsum()
         tail, head, room = self._sink_arcs(quota)
