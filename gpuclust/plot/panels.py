@@ -312,13 +312,13 @@ def _center_line(panel: Axes, xs: np.ndarray, values: np.ndarray, color: Any) ->
 
 
 def _write_value(panel: Axes, column: int, height: float, value: float, d: int) -> None:
-    """Write a number at a corner of the centre's line. Among many, every other one goes below it."""
+    """Write a number at a corner of the centre's line. Many stand upright, to stay apart."""
     if np.isfinite(height):
         text = f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
         backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 0.8}
-        shift = -9 if d > 6 and column % 2 else 9
-        style: dict[str, Any] = {"ha": "center", "va": "center", "color": "black", "fontsize": "x-small"}
-        panel.annotate(text, (column, height), (0, shift), textcoords="offset points", bbox=backing, **style)
+        style: dict[str, Any] = {"ha": "center", "va": "bottom", "color": "black", "fontsize": "x-small"}
+        style["rotation"] = 90 * (d > 7)
+        panel.annotate(text, (column, height), (0, 5), textcoords="offset points", bbox=backing, **style)
 
 
 def _name_columns(panel: Axes, columns: list[Any] | None, most: int) -> float:
