@@ -378,3 +378,11 @@ def test_fits_of_hard_rows_end_on_the_cheapest_labels(seeds):
         cost = costs[np.arange(len(X)), model.labels_].sum()
         assert_close(cost, least_cost(costs, least, most), model.tol + 1e-9, 1e-20)
         assert model.n_iter_ < model.max_iter, seed
+
+
+def test_few_rows_of_positive_weight_among_many():
+    X, weights = uneven(2000), np.zeros(2000)
+    weights[:8] = 1
+    model = KMeans(4, size_min=500, n_init=2, backend="numpy", random_state=0).fit(X, sample_weight=weights)
+    assert_within_limits(model)
+    assert np.array_equal(model.labels_[:8], model.predict(X[:8]))

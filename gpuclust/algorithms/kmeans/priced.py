@@ -103,9 +103,9 @@ class Assignment:
     def _improve(self, centers: np.ndarray, tol: float, any_gain: bool) -> ClusterCosts:
         """Alternate passes and solutions. Choices are only ever added, so this ends."""
         rows, first_prices = Transport(self.labels, self.sizes, self.prices, self.limits), self.prices.copy()
-        to_beat, solved = None, False
+        to_beat, solved, before_growth = None, False, 0.0
         for turn in itertools.count():
-            costs, news, saturated = self._offer_border(rows, centers, turn)
+            costs, news = self._offer_border(rows, centers, turn)
             cost, allowed = float(costs.cost.sum()), self.is_within_limits
             gap = min(rows.regrets()[0], cost) if allowed else math.inf
             if gap <= tol * (cost - gap) or (solved and not news):
@@ -120,8 +120,10 @@ class Assignment:
             prices = self.prices.copy()
             unit = rows.solve(self.margin, (tol if last else _NEARLY_SOLVED / 8) * cost / 4, goal)
             if unit is None:
-                self.margin *= _GROWTH if saturated else max(self._room(), _LEAST_GROWTH)
-                solved = False
+                # If the last growth brought hardly any choices, the next ones lie far off.
+                far_off = abs(self.choices - before_growth) <= self.choices / 50
+                self.margin *= _GROWTH if far_off else max(self._room(), _LEAST_GROWTH)
+                solved, before_growth = False, self.choices
                 continue
             done, solved = goal is not None and rows.total < goal, rows.is_exact
             # The next step's prices will move about as far as this one's.
@@ -131,19 +133,18 @@ class Assignment:
                 break
         return costs
 
-    def _offer_border(
-        self, rows: Transport, centers: np.ndarray, turn: int
-    ) -> tuple[ClusterCosts, bool, bool]:
-        """Make a pass. Also return whether any choice is new, and whether they are as many as last time."""
+    def _offer_border(self, rows: Transport, centers: np.ndarray, turn: int) -> tuple[ClusterCosts, bool]:
+        """Make a pass, and return its costs and whether any choice is new."""
         border = self.data.run(border_rows, self.labels, Market(centers, self.prices, self.margin, turn))
-        before, self.choices = self.choices, len(border.row)
-        news = rows.offer(border.row, border.cluster, border.cost)
-        return border.costs, news, abs(self.choices - before) <= 0.02 * before
+        self.choices = len(border.row)
+        return border.costs, rows.offer(border.row, border.cluster, border.cost)
 
     def _room(self) -> float:
         """Return the factor on the margin that would bring as many choices as are worth holding."""
         worthwhile = max(_FEW_CHOICES, _CHOICES_A_ROW * self.data.n_rows)
-        return min(max(worthwhile / max(self.choices, 1), 1 / 16), _GROWTH)
+        room = max(worthwhile / max(self.choices, 1), 1 / 16)
+        # Choices multiply faster than the margin, as it reaches denser rows and more clusters for each.
+        return min(room, math.sqrt(room), _GROWTH)
 
 
 def limited_lloyd(

@@ -130,6 +130,8 @@ def _with_samples(
     members = np.argsort((state.labels + 1).astype(np.min_scalar_type(k)), kind="stable")[-n:]
     edges = np.linspace(0, n, size + 1).astype(np.intp)
     sample = state.data.subset(np.sort(members[rng.integers(edges[:-1], edges[1:])]))
+    if sample.weights is not None and np.count_nonzero(sample.weights) < size / 2:  # too few to place centres
+        return [state]
     smaller = Assignment.around(sample, state.limits.for_sample(sample.n_rows, k), centers)
     return [state, *_with_samples(smaller, centers, effort, rng)]
 
