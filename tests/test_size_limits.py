@@ -368,7 +368,10 @@ def test_what_cannot_obey_limits_says_so():
 
 
 @pytest.mark.parametrize("seeds", [40, pytest.param(3000, marks=pytest.mark.large)])
-def test_fits_of_hard_rows_end_on_the_cheapest_labels(seeds):
+@pytest.mark.parametrize("exact_steps", [False, True])
+def test_fits_of_hard_rows_end_on_the_cheapest_labels(seeds, exact_steps, monkeypatch):
+    if not exact_steps:  # as on larger data
+        monkeypatch.setattr("gpuclust.algorithms.kmeans.priced._FEW_ROWS", 0)
     for seed in range(seeds):
         X, centers, weights, (least, most, _) = hard_problem(seed)
         options = {"tol": [0, 1e-4][seed // 30 % 2], "n_init": 1, "refine": seed % 7 < 3, "backend": "numpy"}

@@ -23,6 +23,8 @@ _GROWTH, _LEAST_GROWTH = 3, 1.15
 """Of a margin that was too narrow. The least keeps the passes logarithmic in how far prices must go."""
 _FEW_CHOICES, _CHOICES_A_ROW = 1 << 17, 1 / 4
 """Beyond both, placing the border rows takes longer than another pass with a narrower margin."""
+_FEW_ROWS = 512
+"""Up to this many, every step is exact. One row moves a centre so far that back ends would otherwise part."""
 _IDLE_GAP = 64
 """Prices that lie this many times the whole cost apart are left over from other centres."""
 
@@ -85,7 +87,7 @@ class Assignment:
 
     def step(self, centers: np.ndarray) -> CenterSums:
         """Meet the limits, save most of what can be saved, and sum the rows by cluster."""
-        self._improve(centers, _EXACT, any_gain=True)
+        self._improve(centers, _EXACT, any_gain=self.data.n_rows > _FEW_ROWS)
         return self.data.run(member_sums, self.labels, len(centers))
 
     def _close_idle_gaps(self, cost: float) -> bool:
