@@ -106,7 +106,8 @@ measure_rows(const T* values, const i64* indptr, const int* indices, const doubl
     }
     if (!labels) return;
     for (int step = lanes / 2; step > 0; step /= 2) {
-        const double their_best = __shfl_xor_sync(ALL_LANES, best, step), theirs = __shfl_xor_sync(ALL_LANES, chosen, step);
+        const double their_best = __shfl_xor_sync(ALL_LANES, best, step),
+                     theirs = __shfl_xor_sync(ALL_LANES, chosen, step);
         const int their_label = __shfl_xor_sync(ALL_LANES, label, step);
         if (their_best < best || (their_best == best && their_label < label))
             best = their_best, chosen = theirs, label = their_label;
@@ -148,15 +149,16 @@ struct Pulls {
 template <typename T>
 __global__ void __launch_bounds__(ROW_THREADS, 2)
 add_columns(const T* __restrict__ values, const i64* __restrict__ starts, const int* __restrict__ rows,
-            const int* __restrict__ used, i64 n_used, const double* pulls, const double* weights, const int* labels, int k,
-            double* sums) {
+            const int* __restrict__ used, i64 n_used, const double* pulls, const double* weights, const int* labels,
+            int k, double* sums) {
     const i64 column = global_thread() / k;
     const int cluster = global_thread() % k;
     if (column >= n_used) return;
     const Pulls pull{pulls, weights, labels, k};
     double sum = 0;
 #pragma unroll 4
-    for (i64 at = starts[column]; at < starts[column + 1]; ++at) sum = fma(pull(rows[at], cluster), double(values[at]), sum);
+    for (i64 at = starts[column]; at < starts[column + 1]; ++at)
+        sum = fma(pull(rows[at], cluster), double(values[at]), sum);
     sums[i64(used[column]) * k + cluster] += sum;
 }
 
@@ -193,7 +195,8 @@ sum_cells(const T* __restrict__ rows, const double* __restrict__ factors, i64 n,
 }
 
 // Adds ranges' sums one after another, so that where a streamed block ends changes no bit.
-__global__ void __launch_bounds__(ROW_THREADS) add_in_order(const double* partials, i64 n_ranges, i64 width, double* sums) {
+__global__ void __launch_bounds__(ROW_THREADS)
+    add_in_order(const double* partials, i64 n_ranges, i64 width, double* sums) {
     const i64 at = global_thread();
     if (at >= width) return;
     double sum = sums[at];
@@ -208,12 +211,14 @@ sparse_pairs(const T* left, const i64* left_indptr, const int* left_indices, i64
              const i64* right_indptr, const int* right_indices, i64 n_right, bool manhattan, double* out) {
     const i64 pair = global_thread();
     if (pair >= n_left * n_right) return;
-    const Row<T> a(left, left_indptr, left_indices, 0, pair / n_right), b(right, right_indptr, right_indices, 0, pair % n_right);
+    const Row<T> a(left, left_indptr, left_indices, 0, pair / n_right),
+        b(right, right_indptr, right_indices, 0, pair % n_right);
     constexpr int PAST = 0x7fffffff;
     double sum = 0;
     for (i64 i = 0, j = 0; i < a.size || j < b.size;) {
         const int ours = i < a.size ? a.indices[i] : PAST, theirs = j < b.size ? b.indices[j] : PAST;
-        const double gap = (ours <= theirs ? double(a.values[i++]) : 0.0) - (theirs <= ours ? double(b.values[j++]) : 0.0);
+        const double gap =
+            (ours <= theirs ? double(a.values[i++]) : 0.0) - (theirs <= ours ? double(b.values[j++]) : 0.0);
         sum += manhattan ? fabs(gap) : gap * gap;
     }
     out[pair] = sum;

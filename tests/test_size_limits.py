@@ -181,7 +181,7 @@ def first_rows(X, k, random_state):
     return X[random_state.choice(len(X), k, replace=False)]
 
 
-@pytest.mark.parametrize("init", ["k-means++", "random", "ward", first_rows, uneven(4, seed=1)], ids=repr)
+@pytest.mark.parametrize("init", ["k-means++", "random", "ward", first_rows, uneven(4, seed=1)])
 @pytest.mark.parametrize("refine", [False, True])
 def test_every_start(backend, init, refine):
     X, n_init = uneven(100), 1 if isinstance(init, np.ndarray) else 2

@@ -96,6 +96,10 @@ def as_sparse(X):
     return csr_array(np.where(np.isnan(with_gaps(X)), 0, X))
 
 
+def limited(weighted=False):
+    return lambda data: fit(kmeans(size_min=len(data.X) // 3, tol=0, n_init=1), weighted)(data)
+
+
 def flame(n_clusters="auto", **options):
     return FLAME(n_clusters, tol=1e-7, **options)  # so that two solvers' answers can be told from wrong ones
 
@@ -139,6 +143,8 @@ FEATURES = {
     "KMeans, weighted draws": fit(kmeans(init="random", refine=False), weighted=True),
     "KMeans, many clusters": fit(KMeans(100, init="random", n_init=1, refine=False)),
     "KMeans, sampled": fit(kmeans(max_samples=80)),
+    "KMeans, size limits": limited(),
+    "KMeans, size limits, weighted": limited(weighted=True),
     **{f"FuzzyCMeans, {m}": fit(cmeans(metric=m, m=1.3)) for m in ROW_METRICS},
     "FuzzyCMeans, weighted": fit(cmeans(m=1.2, init="k-means++"), weighted=True),
     **{f"FLAME, {m}": fit(flame(3, metric=m)) for m in (*ROW_METRICS, "manhattan")},
