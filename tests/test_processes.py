@@ -1,6 +1,7 @@
 """Threads, forks, interrupts, imports and memory."""
 
 import multiprocessing
+import signal
 import subprocess
 import sys
 import threading
@@ -83,9 +84,12 @@ def test_fits_under_joblib():
 
 
 @cpu
-def test_ctrl_c_stops_a_fit_and_the_next_one_works(name):
+def test_ctrl_c_stops_a_fit_and_the_next_one_works(name, request):
     import _thread
 
+    # A shell starts background jobs with Ctrl-C ignored, and the fit below would then never end.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     X, _ = blobs(60_000, 8, 3)
     expected = fingerprint(FuzzyCMeans, name, 6000)
     model = FuzzyCMeans(40, m=2, init=X[:40], tol=0, max_iter=10**8, backend=name)
@@ -162,6 +166,7 @@ def test_many_fits_leave_memory_flat(name):
 def test_ctrl_c_while_numba_is_imported_leaves_the_next_fit_working():
     script = """
 import signal, sys, threading, gpuclust
+signal.signal(signal.SIGINT, signal.default_int_handler)
 main = threading.get_ident()
 def interrupt(event, arguments, pending=["numba.core.dispatcher"]):
     if event == "import" and arguments[0] in pending:
