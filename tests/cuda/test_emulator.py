@@ -201,7 +201,7 @@ def test_routines_take_only_what_cupy_takes(cupy):
         if hasattr(routine, "parameters") and not isinstance(real, cupy.ufunc):
             offered = [parameter for parameter in parameter_names(real) if parameter != "self"]
             assert offered[: len(routine.parameters)] == routine.parameters, name
-        if hasattr(stand_in.ndarray, name) and name != "clip":  # its bounds go by position
+        if callable(getattr(stand_in.ndarray, name, None)) and name != "clip":  # its bounds go by position
             assert set(routine.parameters[1:]) <= set(parameter_names(getattr(cupy.ndarray, name))), name
 
 
