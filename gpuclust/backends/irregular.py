@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.dense import Block
-from gpuclust.backends.records import CenterSums, ClusterCosts, FuzzySums
+from gpuclust.backends.records import CenterSums, ClusterCosts, FuzzySums, join_starts
 from gpuclust.backends.source import Executor, Source
 from gpuclust.backends.step import Composite, Step
 from gpuclust.backends.steps import borders, distances, fuzzy, indices, regrouping, runs, seeding
@@ -214,16 +214,9 @@ def label_rows(data: IrregularSource, centers: np.ndarray) -> np.ndarray:
     return assign(data, centers)[0]
 
 
-def _stacked(each: list[Any]) -> Any:
-    """Join the sums of single starts."""
-    if len(each) == 1:
-        return each[0]
-    return type(each[0])(**{name: np.concatenate([vars(s)[name] for s in each]) for name in vars(each[0])})
-
-
 @center_steps.center_sums.on(IRREGULAR)
 def center_sums(data: IrregularSource, batch: np.ndarray) -> CenterSums:
-    return _stacked([data.passes.nearest_sums(centers) for centers in batch])
+    return join_starts([data.passes.nearest_sums(centers) for centers in batch])
 
 
 @runs.start_lloyd.on(IRREGULAR)
@@ -231,7 +224,7 @@ def start_lloyd(data: IrregularSource, batch: np.ndarray, stopping: runs.Stoppin
     summers = [data.passes.lloyd_sums() for _ in batch]
 
     def accumulate(batch: np.ndarray, starts: np.ndarray) -> CenterSums:
-        return _stacked([summers[start](centers) for start, centers in zip(starts, batch, strict=True)])
+        return join_starts([summers[start](centers) for start, centers in zip(starts, batch, strict=True)])
 
     run = runs.HostRun(data, batch, stopping, accumulate, data.passes.lloyd_update)
     run.release = summers.clear  # type: ignore[method-assign]
@@ -240,7 +233,7 @@ def start_lloyd(data: IrregularSource, batch: np.ndarray, stopping: runs.Stoppin
 
 @fuzzy.fuzzy_sums.on(IRREGULAR)
 def fuzzy_sums(data: IrregularSource, batch: np.ndarray, m: float) -> FuzzySums:
-    return _stacked([data.passes.fuzzy_sums(centers, m) for centers in batch])
+    return join_starts([data.passes.fuzzy_sums(centers, m) for centers in batch])
 
 
 def _per_center(data: IrregularSource, points: np.ndarray, out: np.ndarray, finish: Callable) -> np.ndarray:

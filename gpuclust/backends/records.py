@@ -14,6 +14,13 @@ class Additive:
         return type(self)(**{name: value + getattr(later, name) for name, value in vars(self).items()})
 
 
+def join_starts(each: list[Any]) -> Any:
+    """Join the sums of single starts into those of the batch."""
+    if len(each) == 1:
+        return each[0]
+    return type(each[0])(**{name: np.concatenate([vars(s)[name] for s in each]) for name in vars(each[0])})
+
+
 @dataclass
 class Extent:
     """What a first pass learns of the user's values."""

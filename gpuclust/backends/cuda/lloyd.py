@@ -1,4 +1,4 @@
-"""The two ways to make a step of Lloyd's algorithm on a GPU. Each sums, per cluster, Σ w x and then Σ w."""
+"""The passes that make a step of Lloyd's algorithm on a GPU. Each sums, per cluster, Σ w x and then Σ w."""
 
 from typing import Any
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.dense import DenseSource
-from gpuclust.backends.records import CenterSums, ClusterCosts, FuzzySums
+from gpuclust.backends.records import CenterSums, ClusterCosts, FuzzySums, join_starts
 from gpuclust.backends.source import Source
 from gpuclust.backends.step import Composite, Step
 from gpuclust.backends.steps import centers, fuzzy, seeding
@@ -32,21 +32,20 @@ def _each(
     return [call(table, own) for table, own in zip(tables, batch, strict=True)]
 
 
-def _joined(records: list[Any]) -> Any:
-    fields = zip(*(vars(record).values() for record in records), strict=True)
-    return type(records[0])(*map(np.concatenate, fields))
-
-
 @Step
 def center_sums(data: DenseSource, spans: np.ndarray, batch: np.ndarray) -> CenterSums:
     """Assign each start's rows, and sum them by cluster."""
-    return _joined(_each(data, spans, lambda table, own: table.run(centers.center_sums, own[None]), batch))
+    return join_starts(
+        _each(data, spans, lambda table, own: table.run(centers.center_sums, own[None]), batch)
+    )
 
 
 @Step
 def fuzzy_sums(data: DenseSource, spans: np.ndarray, batch: np.ndarray, m: float) -> FuzzySums:
     """Take the sums of one fuzzy iteration for each start."""
-    return _joined(_each(data, spans, lambda table, own: table.run(fuzzy.fuzzy_sums, own[None], m), batch))
+    return join_starts(
+        _each(data, spans, lambda table, own: table.run(fuzzy.fuzzy_sums, own[None], m), batch)
+    )
 
 
 @Step
