@@ -28,6 +28,7 @@ from gpuclust.backends.space import Space, working_dtype
 from gpuclust.backends.steps.centers import assign, label_rows, predict
 from gpuclust.backends.switch import COMPILED_ROWS, requested_backend
 from gpuclust.host.blas import serial_blas
+from gpuclust.host.threads import split_rows
 from gpuclust.inputs.limits import MAX_CLUSTERS
 from gpuclust.inputs.opening import (
     check_center_values,
@@ -332,7 +333,10 @@ class CenterClusterer(Clusterer):
             )
         init = read_dense(centers, "init")
         init.check_column_order(columns, "X")
-        return to_host(open_data(init, backend="numpy", metric=self.metric).values).astype(np.float64)
+        values = to_host(init.values).astype(np.float64)
+        if self.metric != "euclidean" or not np.isfinite(values).all():
+            open_data(init, backend="numpy", metric=self.metric)  # raises for the first fault
+        return values
 
     def _working_init(self, data: Source) -> Method | np.ndarray:
         """Return `init`, which `fit` has checked, as a method or as working centres."""
@@ -377,8 +381,8 @@ class CenterClusterer(Clusterer):
         self.labels_ = deliver(data, labels)
         path = run.paths[start] if run.stopping.keep_path else [run.paths[start][0], run.centers[start]]
         self.center_history_ = np.empty((len(path), *centers.shape), self.cluster_centers_.dtype)
-        for stored, step in zip(self.center_history_, path, strict=True):
-            stored[:] = space.centers_to_user(step[order])
+        for part in split_rows(len(path), (1 << 16) // centers.size):  # small temporaries
+            self.center_history_[part] = space.centers_to_user(np.array(path[part])[:, order])
         self.n_iter_ = int(run.n_iter[start])
         self._center_weights, self._summary = center_masses(costs, space), None
         self.backend_ = data.backend

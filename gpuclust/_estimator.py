@@ -40,9 +40,12 @@ class Clusterer(ClusterMixin, BaseEstimator):
         if not reset and not hasattr(self, "n_features_in_"):
             check_is_fitted(self)
         table = read_table(X, nan_policy=self._nan_policy())
-        unnamed = table.columns is None and self._columns is None
-        if not reset and unnamed and table.values.shape[1] == self.n_features_in_:
-            return table  # scikit-learn would find nothing, and take longer than predicting a row
+        if table.columns is None and self._columns is None:
+            # scikit-learn would find no names, and take longer over that than a small fit does over a step.
+            if reset:
+                self.n_features_in_, self._columns = table.values.shape[1], None
+            if table.values.shape[1] == self.n_features_in_:
+                return table
         names = None if reset else getattr(self, "feature_names_in_", None)
         if names is not None and table.columns is not None and set(table.columns) == set(names):
             for position, (given, fitted) in enumerate(zip(table.columns, names, strict=False)):

@@ -10,6 +10,7 @@ from gpuclust.backends.dense import Block, read_only
 from gpuclust.backends.numba.filtering import Filter
 from gpuclust.backends.numba.integer_screen import MOST_FEATURES, WIDTH, RoundedRows
 from gpuclust.backends.numba.labelling import Labeller, Route, own_squares, search
+from gpuclust.backends.numba.lloyd import LloydRun
 from gpuclust.backends.steps.centers import (
     assign,
     center_sums,
@@ -111,7 +112,7 @@ def test_distance_bounds_change_no_label(n, d, k, grid, dtype, monkeypatch):
     X, _ = blobs(n, d, 12, spread=2, dtype=dtype)
     X = np.round(X / 3) if grid else X  # a grid is full of exact ties
     data, start = open_data(X, backend="numba"), np.unique(X, axis=0)[::3][:k].copy()
-    run = data.run(start_lloyd, start[None], Stopping(12, 0.0))
+    run = LloydRun(data, start[None], Stopping(12, 0.0))
     assert run.clusters[0].bounds
     centers = start
     for _ in range(8):
@@ -148,6 +149,7 @@ def test_filtering_changes_no_label(shape, d, dtype):
 
 def test_a_filtered_fit_is_that_of_a_full_search(monkeypatch):
     X = blobs(40_000, 2, 30, spread=2)[0]
+    monkeypatch.setitem(start_lloyd.versions, "numba", LloydRun)  # small data would go to a team
 
     def fit():
         return KMeans(

@@ -18,7 +18,7 @@ def is_from(value: Any, module: str, *names: str) -> bool:
 
 def place_of(array: Any) -> Place:
     """Return where an array or frame lives."""
-    if isinstance(array, np.ndarray | type):
+    if isinstance(array, (np.ndarray, type)):
         return "host"
     if is_from(array, "dask.array", "Array"):
         return "dask"
@@ -53,7 +53,7 @@ def is_device_sparse(value: Any) -> bool:
 
 def to_host(array: Any) -> Any:
     """Return anything array-like as a NumPy array, downloading or computing it. Sparse rows stay sparse."""
-    if issparse(array):
+    if type(array) is np.ndarray or issparse(array):
         return array
     if place_of(array) == "dask":
         array = array.compute()

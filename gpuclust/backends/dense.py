@@ -12,7 +12,8 @@ from gpuclust.host.threads import for_each, split_rows
 
 _CONVERTED_VALUES = 1 << 18
 """Values converted at a time: their float64 temporaries stay in cache."""
-_FREE_BYTES = 1 << 24
+FREE_BYTES = 1 << 24
+"""A working copy of this size is always allowed."""
 
 Kept = TypeVar("Kept")
 
@@ -38,7 +39,7 @@ class DenseSource(Source):
     def spare_bytes(self) -> int:
         """How much of the allowance of one copy of the data is unused."""
         copied = self._working is not None and not np.may_share_memory(self._working, self.values)
-        return max(_FREE_BYTES, self.values.nbytes if self.may_copy and not copied else 0)
+        return max(FREE_BYTES, self.values.nbytes if self.may_copy and not copied else 0)
 
     def kept(self, make: Callable[[Self], Kept]) -> Kept:
         """Return ``make(self)``, made once: what a step keeps from one pass to the next."""
@@ -111,5 +112,5 @@ def read_only(array: Any) -> Any:
     if not isinstance(array, np.ndarray):  # sparse rows
         return array
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view

@@ -77,16 +77,15 @@ class Space:
         """Return the space for columns that span `low` to `high`. `stretch` makes room for tiny rows."""
         if metric in ROW_METRICS:
             return cls(dtype, len(low), metric, weight_unit=weight_unit, gapped=gapped)
-        half_width = (high / 2 - low / 2).max()
-        nearest_zero = np.minimum(np.maximum(low, 0.0), high)
-        far = np.abs(nearest_zero) / (2 * _FAR_OFFSET) > half_width
-        origin = None
-        if far.any():
-            # An origin that the working dtype holds keeps the differences within that dtype.
-            held = np.clip(nearest_zero, np.finfo(dtype).min, np.finfo(dtype).max).astype(dtype)
-            origin = np.where(far, held, 0.0).astype(np.float64)
-            low, high = low - origin, high - origin
-        exponent = math.frexp(max(-low.min(), high.max()))[1]
+        half_width, size, origin = (high / 2 - low / 2).max(), np.maximum(-low, high).max(), None
+        if size / (2 * _FAR_OFFSET) > half_width:
+            nearest_zero = np.minimum(np.maximum(low, 0.0), high)
+            if (far := np.abs(nearest_zero) / (2 * _FAR_OFFSET) > half_width).any():
+                # An origin that the working dtype holds keeps the differences within that dtype.
+                held = np.clip(nearest_zero, np.finfo(dtype).min, np.finfo(dtype).max).astype(dtype)
+                origin = np.where(far, held, 0.0).astype(np.float64)
+                size = np.maximum(origin - low, high - origin).max()
+        exponent = math.frexp(size)[1]
         least, most = _SAFE_EXPONENTS[dtype.itemsize]
         # Squared distances are scaled back by the square, which has to fit in a float64.
         target = 0 if metric == "sqeuclidean" and dtype == np.float64 else _TARGET_EXPONENT
@@ -126,6 +125,8 @@ class Space:
 
     def cost(self, working: Any) -> Any:
         """Convert a weighted sum of squared distances to the user's units."""
+        if self.scale == self.weight_unit == 1:
+            return working
         with np.errstate(over="ignore"):
             return working / self.scale / self.scale * self.weight_unit
 
@@ -138,7 +139,8 @@ class Space:
     def centers_to_working(self, centers: np.ndarray) -> np.ndarray:
         """Return fitted centres as working values. Under a row metric they are that already."""
         if self.scale == 1.0 and self.origin is None:
-            return np.require(np.ascontiguousarray(centers, dtype=self.dtype), requirements="A")
+            centers = np.ascontiguousarray(centers, dtype=self.dtype)
+            return centers if centers.flags.aligned else centers.copy()
         moved = np.array(centers, dtype=np.float64, order="C")
         if self.origin is not None:
             moved -= self.origin
@@ -153,6 +155,8 @@ class Space:
 
     def centers_to_user(self, centers: np.ndarray) -> np.ndarray:
         """Return working centres in the user's units: as float64 if float32 is too coarse out there."""
+        if self.scale == 1.0 and self.origin is None:
+            return centers.astype(self.dtype)
         exact = centers.astype(np.float64) / self.scale
         if self.origin is None:
             return exact.astype(self.dtype)

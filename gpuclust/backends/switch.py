@@ -64,14 +64,9 @@ def available_backends() -> list[str]:
 
 def requested_backend(name: str) -> str:
     """Return what the argument, `use_backend` or the environment asks for, in that order."""
-    for source, value in (
-        ("backend", name),
-        ("backend", _chosen.get()),
-        ("GPUCLUST_BACKEND", os.environ.get("GPUCLUST_BACKEND") or "auto"),
-    ):
-        if _checked(value, source) != "auto":
-            return value
-    return "auto"
+    if _checked(name, "backend") != "auto" or (name := _chosen.get()) != "auto":
+        return name
+    return _checked(os.environ.get("GPUCLUST_BACKEND") or "auto", "GPUCLUST_BACKEND")
 
 
 def choose_backend(

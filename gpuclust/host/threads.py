@@ -40,6 +40,11 @@ def thread_count() -> int:
     return min(filter(None, [_shared.allowance, asked.isdigit() and int(asked), *thread_limits()]))
 
 
+def free_threads() -> int:
+    """Return how many threads the calling one may put to work, itself included."""
+    return 1 if _alone.get() else thread_count()
+
+
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Let the calling thread work alone in this block, as the other threads have work of their own."""
@@ -63,7 +68,7 @@ def split_rows(n_rows: int, most: int) -> list[slice]:
 
 def for_each(work: Callable[[Item], object], items: Sequence[Item]) -> None:
     """Call `work` on every item, on all threads. An error or Ctrl-C stops after the items in hand."""
-    helpers = min(thread_count(), len(items)) - 1 if len(items) > 1 and not _alone.get() else 0
+    helpers = min(free_threads(), len(items)) - 1 if len(items) > 1 else 0
     # Once the main thread has ended, Python's pools take no more work from the threads that outlive it.
     if not helpers or not threading.main_thread().is_alive():
         for item in items:

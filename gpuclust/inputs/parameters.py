@@ -10,10 +10,13 @@ from sklearn.utils import check_random_state
 
 from gpuclust.algorithms.random_streams import RandomStreams
 
+# The built-in types come first, as an abstract class is ten times slower to test for.
+_INTEGERS, _REALS, _FLAGS = (int, Integral), (float, int, Real), (int, Integral, np.bool_)
+
 
 def check_integer(name: str, value: Any, least: int, most: float = math.inf) -> int:
     """Return `value` if it is an integer from `least` to `most`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+    if isinstance(value, bool) or not isinstance(value, _INTEGERS) or not least <= int(value) <= most:
         span = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
         raise ValueError(f"{name} must be an integer {span}; got {name}={value!r}.")
     return int(value)
@@ -23,7 +26,7 @@ def check_real(
     name: str, value: Any, least: float = -math.inf, most: float = math.inf, *, above: bool = False
 ) -> float:
     """Return `value` if it is a finite number from `least` (or, with `above`, beyond it) to `most`."""
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    number = float(value) if isinstance(value, _REALS) and not isinstance(value, bool) else math.nan
     if not (math.isfinite(number) and least <= number <= most) or (above and number == least):
         lower = "" if least == -math.inf else f" {'greater than' if above else 'of at least'} {least:g}"
         upper = "" if most == math.inf else f"{' and' if lower else ' of'} at most {most:g}"
@@ -41,7 +44,7 @@ def check_option(name: str, value: Any, options: Collection[str], otherwise: str
 
 def check_flag(name: str, value: Any) -> bool:
     """Return `value` if it is True or False, or a count that stands for one."""
-    if not isinstance(value, Integral | np.bool_):
+    if not isinstance(value, _FLAGS):
         raise ValueError(f"{name} must be True or False; got {name}={value!r}.")
     return bool(value)
 

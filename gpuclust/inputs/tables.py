@@ -59,7 +59,9 @@ def read_table(X: Any, name: str = "X", nan_policy: str | None = None) -> Table:
     if isinstance(X, Table):
         return X
     table = Table(X, place_of(X), name=name, nan_policy=nan_policy)
-    if issparse(X) or is_device_sparse(X):
+    if type(X) is np.ndarray:
+        table.may_copy = not _is_mapped(X)
+    elif issparse(X) or is_device_sparse(X):
         _read_sparse(table, X)
     elif table.place == "dask":
         _check_dimensions(table)
@@ -130,15 +132,19 @@ def _read_array(table: Table, X: Any) -> None:
         raise ValueError(
             f"{table.name} is ragged: its rows differ in length. Pass rows that all have the same features."
         ) from error
-    base = table.values
-    while isinstance(base, np.ndarray | memoryview):
-        base = base.base if isinstance(base, np.ndarray) else base.obj
-    table.may_copy = not isinstance(base, mmap.mmap)
+    table.may_copy = not _is_mapped(table.values)
     if table.values.ndim == 2 and np.ma.is_masked(X) and table.nan_policy == "omit":
         table.values, table.may_copy = _masked_as_nan(X), False
     elif table.values.ndim == 2 and np.ma.is_masked(X):
         row, column = divmod(int(np.ma.getmaskarray(X).argmax()), X.shape[1])
         raise table.cell_error(row, column, "a masked (NaN) entry")
+
+
+def _is_mapped(values: Any) -> bool:
+    """Return whether an array is a view of a file."""
+    while isinstance(values, (np.ndarray, memoryview)):
+        values = values.base if isinstance(values, np.ndarray) else values.obj
+    return isinstance(values, mmap.mmap)
 
 
 def _masked_as_nan(values: Any) -> np.ndarray:
@@ -226,12 +232,11 @@ def _check_dimensions(table: Table) -> None:
 
 def _check_size(table: Table) -> None:
     shape = table.values.shape
-    for size, noun in zip(shape, ("sample", "feature"), strict=True):
-        if not size:
-            raise ValueError(
-                f"Found array with 0 {noun}(s) (shape={shape}) while a minimum of 1 is required. "
-                f"Pass an {table.name} that is not empty."
-            )
+    if 0 in shape:
+        raise ValueError(
+            f"Found array with 0 {'feature' if shape[0] else 'sample'}(s) (shape={shape}) while a minimum of "
+            f"1 is required. Pass an {table.name} that is not empty."
+        )
     if shape[0] > MAX_ROWS:
         raise ValueError(f"{table.name} has {shape[0]:,} rows; the limit is {MAX_ROWS:,}.")
     if shape[1] > MAX_FEATURES:

@@ -22,6 +22,7 @@ from gpuclust.backends.numba import (  # noqa: F401
     seeding,
     sparse,
     stacked,
+    team_runs,
 )
 from gpuclust.backends.threaded import ThreadExecutor
 

@@ -7,6 +7,7 @@ import numpy as np
 from gpuclust.backends.dense import Block, DenseSource, read_only
 from gpuclust.backends.numba.centers import center_ranges, loop_weights
 from gpuclust.backends.numba.jit import helper, inlined, kernel, scratch
+from gpuclust.backends.numba.narrow import add_narrow_pulls, narrow_width
 from gpuclust.backends.numba.nearest import own_square
 from gpuclust.backends.numba.power import power
 from gpuclust.backends.numba.simd import (
@@ -160,8 +161,8 @@ def _pull_rows(
                     store(sums, at, load_first(sums, at, width, fresh) + fresh)
 
 
-@kernel
-def add_pulls(
+@helper
+def _add_tile_pulls(
     rows: np.ndarray,
     weights: np.ndarray,
     centers: np.ndarray,
@@ -171,11 +172,7 @@ def add_pulls(
     tiles: np.ndarray,
     pulls: np.ndarray,
 ) -> float:
-    """Add Σ w u^m (x − v) and, last, Σ w u^m to the (k, d + 1) `sums`, and return J.
-
-    Summing differences from the centre keeps short float32 sums accurate however far out a cluster lies.
-    A product about the centres' middle is faster. It serves the chunks in which it loses only a few bits.
-    """
+    """Do `add_pulls`. A product about the centres' middle serves the chunks in which it loses few bits."""
     k, d, width = len(centers), rows.shape[1], lanes(rows)
     # Strides are odd numbers of vectors: powers of two would crowd a loop's reads into a few cache sets.
     pitch = d | 1
@@ -214,6 +211,25 @@ def add_pulls(
 
 
 @kernel
+def add_pulls(
+    rows: np.ndarray,
+    weights: np.ndarray,
+    centers: np.ndarray,
+    m: float,
+    sums: np.ndarray,
+    spare: Any,
+    narrow: Any,
+) -> float:
+    """Add Σ w u^m (x − v) and, last, Σ w u^m to the (k, d + 1) `sums`, and return J.
+
+    Summing differences from the centre keeps short float32 sums accurate however far out a cluster lies.
+    """
+    if narrow is None:
+        return _add_tile_pulls(rows, weights, centers, m, sums, spare[0], spare[1], spare[2])
+    return add_narrow_pulls(rows, weights, centers, sums, spare[2], narrow)
+
+
+@kernel
 def write_memberships(
     rows: np.ndarray, centers: np.ndarray, m: float, out: np.ndarray, tile: np.ndarray, shares: np.ndarray
 ) -> None:
@@ -229,12 +245,17 @@ def write_memberships(
                 out[np.uintp(first + lane), center] = item(shares, center * width + lane)
 
 
-def pull_buffers(k: int, d: int, dtype: np.dtype) -> tuple[np.ndarray, ...]:
-    """Return the last three arguments of `add_pulls`."""
+def pull_buffers(k: int, d: int, m: float, dtype: np.dtype) -> tuple[Any, Any]:
+    """Return the last two arguments of `add_pulls`."""
     # A chunk's tiles and pulls stay in the level 2 cache.
     width = lane_count(dtype)
     chunk = 2 * width * min(16, max(2, 4096 // (k + d)))
-    return np.empty((1, d), dtype), scratch(chunk * (d | 1), dtype), scratch((k + 3) * (chunk + width), dtype)
+    spare = (
+        np.empty((1, d), dtype),
+        scratch(chunk * (d | 1), dtype),
+        scratch((k + 3) * (chunk + width), dtype),
+    )
+    return spare, narrow_width(d, m)
 
 
 @steps.fuzzy_sums.ranges.on("numba")
@@ -245,7 +266,7 @@ def fuzzy_ranges(data: DenseSource, batch: np.ndarray, m: float) -> list[slice]:
 @steps.fuzzy_sums.on("numba")
 def fuzzy_sums(block: Block, batch: np.ndarray, m: float) -> FuzzySums:
     starts, k, d = batch.shape
-    sums, buffers = np.zeros((starts, k, d + 1)), pull_buffers(k, d, batch.dtype)
+    sums, buffers = np.zeros((starts, k, d + 1)), pull_buffers(k, d, m, batch.dtype)
     objectives = [
         add_pulls(block.rows, loop_weights(block), centers, float(m), own, *buffers)
         for centers, own in zip(read_only(batch), sums, strict=True)

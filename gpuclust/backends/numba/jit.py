@@ -4,6 +4,7 @@ This is the only module that uses anything which Numba does not document: the pr
 as Numba sees them, and three of the options below.
 """
 
+import ctypes
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +21,19 @@ CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else
 _CALLEES = zlib.crc32(
     b"".join(
         Path(__file__).with_name(f"{name}.py").read_bytes()
-        for name in ("vectors", "simd", "power", "tiles", "nearest", "boxes", "fuzzy", "seeding")
+        for name in [
+            "vectors",
+            "simd",
+            "power",
+            "tiles",
+            "nearest",
+            "boxes",
+            "narrow",
+            "fuzzy",
+            "seeding",
+            "team",
+            "update",
+        ]
     )
 )
 # Without the runtime, passing an array to a helper costs no reference counting. Wrappers cost compile time.
@@ -34,7 +47,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     by_dtypes: dict[tuple[Any, ...], Any] = {}
 
     def call(*arguments: Any) -> Any:
-        dtypes = tuple([getattr(argument, "dtype", argument is None) for argument in arguments])
+        dtypes = tuple([len(a) if type(a) is tuple else getattr(a, "dtype", a is None) for a in arguments])
         if dtypes not in by_dtypes:
             by_dtypes[dtypes] = run_uninterrupted(_compiled, function, tuple(map(numba.typeof, arguments)))
         return by_dtypes[dtypes](*arguments)
@@ -74,5 +87,5 @@ def called(loop: Any) -> Any:
 def scratch(size: int, dtype: np.dtype) -> np.ndarray:
     """Return a flat, uninitialised array that starts on a cache line, so that no vector straddles two."""
     padded = np.empty(size + 64, dtype)
-    skip = -padded.ctypes.data % 64 // padded.itemsize
+    skip = -ctypes.addressof(ctypes.c_char.from_buffer(padded.data)) % 64 // padded.itemsize
     return padded[skip : skip + size]

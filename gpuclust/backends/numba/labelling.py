@@ -53,10 +53,14 @@ class Labeller:
         self.rounded: RoundedRows | None = None
         self.screens = self.d >= SCREENED_FEATURES
 
+    def tile_cost(self, k: int) -> float:
+        """Return the cost of the direct route."""
+        return (k + -k % 4) * (1.3 * self.d + 2) / lane_count(self.dtype) + self.d * self.dtype.itemsize / 6
+
     def cheapest(self, k: int, kept: bool = False) -> tuple[Route, float]:
         """Return the route of `label` and its cost, or what they would be if rounded rows were `kept`."""
         fours, size = k + -k % 4, self.d * self.dtype.itemsize
-        costs = {Route.TILES: fours * (1.3 * self.d + 2) / lane_count(self.dtype) + size / 6}
+        costs = {Route.TILES: self.tile_cost(k)}
         if self.screens and k <= 4:
             costs[Route.ROWS] = 20 + size / 8
         if self.screens and k > 1 and self.d <= MOST_FEATURES:

@@ -19,12 +19,19 @@ from gpuclust.backends.numba.centers import (
 from gpuclust.backends.numba.filtering import Filter
 from gpuclust.backends.numba.labelling import Labeller, own_squares
 from gpuclust.backends.numba.nearest import apply_moves
+from gpuclust.backends.numba.update import lloyd_update
 from gpuclust.backends.records import CenterSums, ClusterCosts
-from gpuclust.backends.steps.runs import HostRun, Stopping, lloyd_update, start_lloyd
+from gpuclust.backends.steps.runs import HostRun, Stopping
 from gpuclust.host.threads import fold
 
 _BOUNDED_ROW_WORK = 24
 """Below this, searching all centres costs a row less than keeping its bounds."""
+
+
+def is_bounded(data: DenseSource, k: int, stopping: Stopping) -> bool:
+    """Return whether a run is worth distance bounds."""
+    work = row_work(data, k)
+    return work > _BOUNDED_ROW_WORK and data.n_rows * work > LEAST_RANGE_WORK and stopping.max_iter > 3
 
 
 class Clusters:
@@ -82,13 +89,11 @@ class Clusters:
         return labels
 
 
-@start_lloyd.on("numba")
 class LloydRun(HostRun):
     """A run with `Clusters` for each start."""
 
     def __init__(self, data: DenseSource, batch: np.ndarray, stopping: Stopping) -> None:
-        work = row_work(data, batch.shape[1])
-        bounded = work > _BOUNDED_ROW_WORK and data.n_rows * work > LEAST_RANGE_WORK and stopping.max_iter > 3
+        bounded = is_bounded(data, batch.shape[1], stopping)
         # Of 48 bytes a row and half the unused copy of the data, the labels and weights take 12.
         groups = min(64, (36 + data.spare_bytes // (2 * data.n_rows)) // data.space.dtype.itemsize - 1)
         self.clusters = clusters = [

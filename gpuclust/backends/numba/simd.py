@@ -92,7 +92,7 @@ def load_halves(typing: Any, patterns: Any, offset: Any, count: Any) -> Any:
         words = ir.VectorType(I32, single.count)
         floats, wide = (
             context.get_value_type(single),
-            _loader(patterns, Vector(types.int32), True)(context, builder, _, values),
+            loader(patterns, Vector(types.int32), True)(context, builder, _, values),
         )
         placed = builder.and_(builder.shl(wide, filled(words, 13)), filled(words, 0x8FFFE000 - 2**32))
         value = builder.fmul(builder.bitcast(placed, floats), filled(floats, 2.0**112))
@@ -215,7 +215,7 @@ def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     return builder.icmp_signed("<", numbers, repeat(builder, builder.trunc(clamped, I32), lanes))
 
 
-def _loader(array: Any, result: Vector, masked: bool) -> Any:
+def loader(array: Any, result: Vector, masked: bool) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         pointer, vector = _address(context, builder, array, values[0], values[1], result.count)
         if masked:
@@ -252,14 +252,14 @@ def _storer(array: Any, source: Vector, masked: bool) -> Any:
 def load(typing: Any, array: Any, offset: Any) -> Any:
     """Return the vector at a flat offset."""
     vector = Vector(array.dtype)
-    return vector(array, types.intp), _loader(array, vector, masked=False)
+    return vector(array, types.intp), loader(array, vector, masked=False)
 
 
 @intrinsic
 def load_first(typing: Any, array: Any, offset: Any, count: Any, like: Any) -> Any:
     """Return up to `count` values at a flat offset, converted to the type of `like`. Other lanes are 0."""
     vector = shaped_like(like)
-    return vector(array, types.intp, types.intp, like), _loader(array, vector, masked=True)
+    return vector(array, types.intp, types.intp, like), loader(array, vector, masked=True)
 
 
 @intrinsic

@@ -1,7 +1,6 @@
 """Compiled passes over sparse rows. The points lie feature by feature, so an entry meets a vector of them."""
 
 from collections.abc import Callable
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -31,9 +30,10 @@ from gpuclust.backends.numba.simd import (
     total,
     where,
 )
+from gpuclust.backends.numba.update import lloyd_update
 from gpuclust.backends.records import CenterSums, FuzzySums
 from gpuclust.backends.steps.runs import Update
-from gpuclust.host.threads import fold, for_each, split_rows, thread_count
+from gpuclust.host.threads import for_each, split_rows, thread_count
 
 _NONE, _NO_LABELS = read_only(np.empty(0)), read_only(np.empty(0, np.int32))
 _EVEN_SIZES = 4096
@@ -249,33 +249,6 @@ def _move_rows(
                 sums[np.uintp(new), np.uintp(item(indices, at))] += weight * item(values, at)
 
 
-@inlined
-def _move_values(totals: np.ndarray, divisor: float, before: Any, after: Any, at: int, count: int) -> Any:
-    old = load_first(before, at, count, totals)
-    store_first(after, at, load_first(totals, at, count, totals) / divisor if divisor > 0 else old, count)
-    move = load_first(after, at, count, totals) - old
-    return move * move
-
-
-@kernel
-def _move_centers(
-    totals: np.ndarray, weights: np.ndarray, before: np.ndarray, after: np.ndarray, unit_length: bool
-) -> float:
-    """Do `runs.move_centers` for (k, d) centres in one pass, and return their summed squared movement."""
-    d, width, moves = totals.shape[1], lanes(totals), splat(totals, 0)
-    for center in range(len(totals)):
-        divisor, first, squares = weights[center], center * d, splat(totals, 0)
-        if unit_length:
-            for f in range(0, d, width):
-                sums = load_first(totals, first + f, d - f, totals)
-                squares = fma(sums, sums, squares)
-            divisor = np.sqrt(total(squares))
-        for at in range(first, first + d - d % width, width):
-            moves += _move_values(totals, divisor, before, after, at, width)
-        moves += _move_values(totals, divisor, before, after, first + d - d % width, d % width)
-    return total(moves)
-
-
 @kernel
 def _add_pulls(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, pulls: Any, sums: Any) -> None:
     """Add each row, times each of its (n, k) pulls, to (d, k) sums."""
@@ -389,16 +362,7 @@ class SparsePasses(sparse.NumpyPasses):
         return step
 
     def lloyd_update(self, batch: np.ndarray, sums: CenterSums, unit_length: bool) -> Update:
-        (starts, k, d), after = batch.shape, np.empty_like(batch)
-        if sums.weight.min() <= 0:
-            return super().lloyd_update(batch, sums, unit_length)
-        parts = split_rows(k, 1 + LEAST_RANGE_WORK // d)
-
-        def movement(start: int) -> float:
-            arrays = sums.total[start], sums.weight[start], batch[start], after[start]
-            return fold(lambda part: _move_centers(*(a[part] for a in arrays), unit_length), parts, add)
-
-        return Update(after, movement=np.array([movement(start) for start in range(starts)]))
+        return lloyd_update(batch, sums, unit_length)
 
     def pulled_sums(self, span: slice, pulls: np.ndarray, objective: np.ndarray) -> FuzzySums:
         sums = np.zeros((self.data.n_features, pulls.shape[1]))

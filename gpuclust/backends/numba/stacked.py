@@ -45,12 +45,20 @@ def label_tables(
 
 @kernel
 def pull_tables(
-    rows: Any, spans: Any, batch: Any, sums: Any, objectives: Any, m: float, weights: Any, buffers: Any
+    rows: Any,
+    spans: Any,
+    batch: Any,
+    sums: Any,
+    objectives: Any,
+    m: float,
+    weights: Any,
+    spare: Any,
+    narrow: Any,
 ) -> None:
     """Add to the (starts, k, d + 1) `sums`, and write the `objectives`."""
     for start in range(len(spans)):
         own = rows[spans[start, 0] : spans[start, 1]]
-        objectives[start] = _add_pulls(own, weights, batch[start], m, sums[start], *buffers)
+        objectives[start] = _add_pulls(own, weights, batch[start], m, sums[start], spare, narrow)
 
 
 @kernel
@@ -125,7 +133,7 @@ def fuzzy_sums(data: DenseSource, spans: np.ndarray, batch: np.ndarray, m: float
     sums, objectives = np.zeros((starts, k, d + 1)), np.empty(starts)
 
     def work(*arrays: np.ndarray) -> None:
-        pull_tables(*arrays, float(m), _NO_WEIGHTS, fuzzy.pull_buffers(k, d, batch.dtype))
+        pull_tables(*arrays, float(m), _NO_WEIGHTS, *fuzzy.pull_buffers(k, d, m, batch.dtype))
 
     _on_threads(data, spans, 4 * k, work, read_only(batch), sums, objectives)
     return FuzzySums.of_offsets(sums, batch, objectives)

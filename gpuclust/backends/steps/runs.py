@@ -1,5 +1,6 @@
 """Iteration: a run moves a batch of starts by an update rule until each one stops."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -114,15 +115,19 @@ class Run(ABC):
         if moves is None:
             change = np.subtract(after, self.centers[starts], dtype=np.float64)
             moves = np.einsum("skf,skf->s", change, change)
-        self.centers[starts] = after
         for start, movement, centers in zip(starts.tolist(), moves.tolist(), after, strict=True):
-            self.n_iter[start] += 1
-            if may_converge and movement <= self.thresholds[start]:
-                self.status[start] = Status.CONVERGED
-            elif self.n_iter[start] >= self.stopping.max_iter:
-                self.status[start] = Status.OUT_OF_STEPS
-            if self.stopping.keep_path:
-                self.paths[start].append(centers)
+            self._record_steps(start, (centers,), 1, movement if may_converge else math.nan)
+
+    def _record_steps(self, start: int, path: Any, count: int, movement: float) -> None:
+        """Count some steps. `path` ends on the last one's centres, and with `keep_path` it has them all."""
+        self.centers[start] = path[-1]
+        self.n_iter[start] += count
+        if movement <= self.thresholds[start]:
+            self.status[start] = Status.CONVERGED
+        elif self.n_iter[start] >= self.stopping.max_iter:
+            self.status[start] = Status.OUT_OF_STEPS
+        if self.stopping.keep_path:
+            self.paths[start].extend(path)
 
 
 class HostRun(Run):

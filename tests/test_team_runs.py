@@ -1,0 +1,87 @@
+"""Runs whose steps are taken inside one kernel by a team of threads, against the definitions in NumPy."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from gpuclust import FuzzyCMeans, KMeans
+from gpuclust.algorithms.kmeans.lloyd import lloyd
+from gpuclust.backends.numba import team
+from gpuclust.backends.steps.fuzzy import fuzzy_sums
+from gpuclust.backends.steps.runs import HostRun, Status, Stopping, start_fuzzy
+from gpuclust.inputs.opening import open_data
+from tests.helpers import assert_close, blobs
+
+
+def opened(X, metric, weighted):
+    weights = np.random.default_rng(1).integers(0, 4, len(X)) if weighted else None
+    return [open_data(X, backend=name, metric=metric, sample_weight=weights) for name in ("numba", "numpy")]
+
+
+@pytest.mark.parametrize("keep_path", [False, True])
+@pytest.mark.parametrize(
+    ("d", "metric", "weighted"), [(1, "euclidean", False), (3, "euclidean", True), (13, "cosine", True)]
+)
+def test_lloyd_takes_the_steps_of_the_definition(d, metric, weighted, keep_path):
+    sources = opened(blobs(20_011, d, 5, spread=3)[0], metric, weighted)
+    batch = sources[0].take(np.arange(21)).reshape(3, 7, d).copy()
+    batch[1, 4] = batch[1, 2]  # an empty cluster
+    ours, expected = (
+        lloyd(data, batch, Stopping(25, np.array([1e-3, 1e-6, -1]), keep_path)) for data in sources
+    )
+    assert not isinstance(ours, HostRun)
+    assert ours.status.tolist() == expected.status.tolist() and ours.status[2] == Status.OUT_OF_STEPS
+    assert ours.n_iter.tolist() == expected.n_iter.tolist()
+    assert_close(ours.centers, expected.centers, 1e-10, 1e-12)
+    for path, reference in zip(ours.paths, expected.paths, strict=True):
+        assert_close(np.array(path), np.array(reference), 1e-10, 1e-12)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("d", "m"), [(1, 2), (2, 2), (3, 2), (4, 2), (3, 1.5), (19, 2)])
+def test_fuzzy_takes_the_steps_of_the_definition(d, m, weighted):
+    sources = opened(blobs(9_001, d, 5, spread=2)[0], "euclidean", weighted)
+    batch = sources[0].take(np.arange(10)).reshape(2, 5, d)
+    ours, expected = runs = [data.run(start_fuzzy, batch, m, Stopping(12, -1.0, True)) for data in sources]
+    for run in runs:
+        while Status.RUNNING in run.status:
+            run.advance()
+    assert not isinstance(ours, HostRun) and ours.n_iter.tolist() == [12, 12]
+    assert_close(np.array(ours.paths), np.array(expected.paths), 1e-9, 1e-11)
+    assert_close(np.array(ours.objectives), np.array(expected.objectives), 1e-10)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("d", [1, 3])
+def test_narrow_fuzzy_rows_at_the_ends_of_the_working_range(dtype, d):
+    rng = np.random.default_rng(0)
+    X = np.vstack([rng.random((100, d)) * 2.0**-20 + 2.0**-20, rng.random((101, d)) * 2.0**47]).astype(dtype)
+    for centers in X[[0, 1, 1, 150, 151]], X[[0] * 300], X[100:103] * 4:
+        ours, expected = (data.run(fuzzy_sums, centers[None], 2.0) for data in opened(X, "euclidean", False))
+        assert_close(ours.weight, expected.weight, 1e-5)
+        assert_close(ours.total, expected.total, 1e-4)
+        assert_close(ours.objective, expected.objective, 1e-5)
+    assert FuzzyCMeans(2, m=2, backend="numba").fit(X[[0, 150]].repeat(9, axis=0)).objective_ == 0
+
+
+def test_sums_are_taken_afresh_when_a_huge_row_has_passed_through():
+    X = np.append(np.random.default_rng(0).random(90_000) * 1e-3, [1e13, 1.3e13, 1.4e13])[:, None]
+    run = lloyd(open_data(X, backend="numba"), np.array([[[0.9e13], [1.2e13]]]), Stopping(50, 0.0))
+    assert_close(run.centers[0, :, 0], [X[:-3].mean(), X[-3:].mean()], 1e-12)
+
+
+@pytest.mark.parametrize("kind", [KMeans, FuzzyCMeans])
+def test_no_bit_depends_on_the_members_or_on_other_teams(kind, monkeypatch):
+    X = np.random.default_rng(0).random((40_000, 3))
+
+    def fit(_=None):
+        return kind(9, init=X[:9], tol=0, max_iter=30, backend="numba").fit(X).center_history_.tobytes()
+
+    found = set()
+    for members in (1, 2, 7):
+        monkeypatch.setattr(team, "free_threads", lambda members=members: members)
+        found.add(fit())
+    with ThreadPoolExecutor(6) as pool:  # with more threads than cores, members wait too long and leave
+        found.update(pool.map(fit, range(24)))
+    assert len(found) == 1
