@@ -14,12 +14,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from gpuclust._estimator import Clusterer
-from gpuclust._progress import Tick, progress, silent
+from gpuclust._progress import Tick, progress
 from gpuclust.algorithms.kmeans.batches import Summary
 from gpuclust.algorithms.kmeans.few_rows import clear_labels
 from gpuclust.algorithms.kmeans.seeding import Method
 from gpuclust.algorithms.kmeans.solve import Solution
-from gpuclust.algorithms.kmeans.weighted_means import WeightedMeans
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.arrays import to_host
 from gpuclust.backends.records import ClusterCosts
@@ -27,6 +26,7 @@ from gpuclust.backends.source import Executor, Source
 from gpuclust.backends.space import Space, working_dtype
 from gpuclust.backends.steps.centers import assign, label_rows, predict
 from gpuclust.backends.switch import COMPILED_ROWS, requested_backend
+from gpuclust.backends.weighted_means import WeightedMeans
 from gpuclust.host.blas import serial_blas
 from gpuclust.host.threads import split_rows
 from gpuclust.inputs.limits import MAX_CLUSTERS
@@ -45,6 +45,8 @@ from gpuclust.inputs.tables import Table, read_dense
 
 METRICS = ("euclidean", "cosine", "correlation")
 NAN_POLICIES = ("raise", "omit")
+_EXPECTED_BATCHES = 10
+"""Whoever passes one batch has at least about this many."""
 
 
 class CenterClusterer(Clusterer):
@@ -204,6 +206,10 @@ class CenterClusterer(Clusterer):
         """Set the fitted attributes for all rows, from the solution on the `trained` ones."""
 
     @abstractmethod
+    def _first_centers(self, data: Source, plan: Any, streams: RandomStreams) -> np.ndarray:
+        """Return working k-means centres of the first batch."""
+
+    @abstractmethod
     def _learn(self, data: Source, summary: Summary, streams: Callable[[], RandomStreams]) -> Summary:
         """Learn from a batch, set the fitted attributes, and return the new summary."""
 
@@ -223,10 +229,14 @@ class CenterClusterer(Clusterer):
 
     def _batch_backend(self, table: Table, summary: Summary | None) -> str | None:
         """Return the back end to stay on. Many small batches are as worth compiling for as one large one."""
-        if summary is None or table.values.shape[0] >= COMPILED_ROWS:
+        rows, (seen, last) = (
+            table.values.shape[0],
+            (summary.schedule.rows, self.backend_) if summary else (0, None),
+        )
+        if rows >= COMPILED_ROWS:
             return None
         return (
-            "numba" if self.backend_ == "numpy" and summary.schedule.rows >= COMPILED_ROWS else self.backend_
+            "numba" if last in (None, "numpy") and seen + _EXPECTED_BATCHES * rows >= COMPILED_ROWS else last
         )
 
     def _first_summary(self, data: Source) -> Summary:
@@ -242,9 +252,6 @@ class CenterClusterer(Clusterer):
                 centers = self._first_centers(self._training_rows(data, streams), plan, streams)
             centers = centers[ascending(centers)] if isinstance(self.init, str) else centers
         return Summary.of(WeightedMeans.at(centers).to_user(data.space))
-
-    def _first_centers(self, data: Source, plan: Any, streams: RandomStreams) -> np.ndarray:
-        return self._solve(data, int(self.n_clusters), plan, streams, silent).centers
 
     def _store_batch(self, data: Source, clusters: WeightedMeans, before: Any = None) -> ClusterCosts:
         """Set a batch's attributes from working means, and return its costs. `before` are old centres."""

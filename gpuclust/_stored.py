@@ -14,8 +14,8 @@ from gpuclust.algorithms.flame.neighborhoods import Graph
 from gpuclust.algorithms.flame.outliers import OutlierLimits
 from gpuclust.algorithms.flame.solve import FlamePlan
 from gpuclust.algorithms.kmeans.batches import Schedule, Summary
-from gpuclust.algorithms.kmeans.weighted_means import WeightedMeans
 from gpuclust.backends.arrays import place_of, to_host
+from gpuclust.backends.weighted_means import WeightedMeans
 
 FORMAT_VERSION = 2
 
@@ -38,7 +38,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "_coarse_links": (Links, "left right distance"),
     "_outlier_limits": (OutlierLimits, "count distance"),
     "_plan": (FlamePlan, "n_neighbors outlier_threshold by_distance tol power n_features"),
-    "_summary": (Summary, "clusters parts owners schedule"),
+    "_summary": (Summary, "clusters parts owners schedule leads"),
     "clusters": (WeightedMeans, "means weights observed"),
     "parts": (WeightedMeans, "means weights observed"),
     "schedule": (Schedule, "batches rows error surplus cheapest_merge reviewed_weight"),

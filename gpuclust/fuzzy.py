@@ -15,15 +15,15 @@ from gpuclust._estimator import members_above
 from gpuclust._progress import Tick, silent
 from gpuclust.algorithms.fuzzy.batches import learn_fuzzy
 from gpuclust.algorithms.fuzzy.solve import TESTABLE_ROWS_A_CLUSTER, FuzzyPlan, FuzzySolution, solve_cmeans
-from gpuclust.algorithms.kmeans.batches import Summary, learn
+from gpuclust.algorithms.kmeans.batches import Summary, first_effort, learn
 from gpuclust.algorithms.kmeans.solve import KMeansPlan, solve_kmeans
-from gpuclust.algorithms.kmeans.weighted_means import WeightedMeans
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.records import FuzzySums
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.centers import cluster_costs
 from gpuclust.backends.steps.fuzzy import fuzzy_memberships, fuzzy_sums, memberships_output
 from gpuclust.backends.steps.runs import Stopping
+from gpuclust.backends.weighted_means import WeightedMeans
 from gpuclust.inputs.limits import MAX_STARTS
 from gpuclust.inputs.opening import deliver, warn_of_void_rows
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, is_auto
@@ -255,7 +255,8 @@ class FuzzyCMeans(CenterClusterer):
     def _first_centers(self, data: Source, plan: FuzzyPlan, streams: RandomStreams) -> np.ndarray:
         # The summary is that of k-means. `_learn` goes on from its centres, as a fit does.
         init = "k-means++" if isinstance(plan.init, str) and plan.init == "k-means" else plan.init
-        return solve_kmeans(data, int(self.n_clusters), KMeansPlan(init), streams).centers
+        k = int(self.n_clusters)
+        return solve_kmeans(data, k, KMeansPlan(init, effort=first_effort(data.n_rows, k)), streams).centers
 
     def _learn(self, data: Source, summary: Summary, streams: Callable[[], RandomStreams]) -> Summary:
         self._require_room(data)

@@ -11,20 +11,20 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from gpuclust._center_estimator import CenterClusterer
-from gpuclust._progress import Tick
-from gpuclust.algorithms.kmeans.batches import Summary, learn
+from gpuclust._progress import Tick, silent
+from gpuclust.algorithms.kmeans.batches import Summary, first_effort, learn
 from gpuclust.algorithms.kmeans.clusters import LocalRun
 from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.algorithms.kmeans.size_limits import solve_within_limits
 from gpuclust.algorithms.kmeans.solve import OBJECTIVES, KMeansPlan, Solution, solve_kmeans
 from gpuclust.algorithms.kmeans.transport import SizeLimits
-from gpuclust.algorithms.kmeans.weighted_means import WeightedMeans
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.records import ClusterCosts
 from gpuclust.backends.source import Source
 from gpuclust.backends.space import Space
 from gpuclust.backends.steps.centers import cluster_costs
 from gpuclust.backends.steps.distances import center_distances
+from gpuclust.backends.weighted_means import WeightedMeans
 from gpuclust.inputs.limits import MAX_STARTS
 from gpuclust.inputs.opening import deliver
 from gpuclust.inputs.parameters import check_flag, check_integer, check_option, check_real, is_auto
@@ -278,12 +278,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         if not self._is_limited:
             self._warn_of_missing_clusters(int(np.count_nonzero(costs.weight)))
 
+    def _first_centers(self, data: Source, plan: KMeansPlan, streams: RandomStreams) -> np.ndarray:
+        plan = replace(plan, effort=plan.effort * first_effort(data.n_rows, int(self.n_clusters)))
+        return self._solve(data, int(self.n_clusters), plan, streams, silent).centers
+
     def _learn(self, data: Source, summary: Summary, streams: Callable[[], RandomStreams]) -> Summary:
         before = getattr(self, "cluster_centers_", None)
 
         def store(clusters: WeightedMeans) -> float:
-            self._store_costs(data.space, costs := self._store_batch(data, clusters, before))
-            return float(costs.cost.sum())
+            return self._store_costs(data.space, self._store_batch(data, clusters, before))
 
         return learn(data, summary, int(self.n_clusters), streams, store).summary
 
@@ -291,11 +294,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CenterClusterer)
         self.inertia_ = 0.0
         return super()._store_empty_batch(data)
 
-    def _store_costs(self, space: Space, costs: ClusterCosts) -> None:
-        self.inertia_ = float(space.cost(costs.cost.sum()))
-        self.objective_ = float(space.cost(OBJECTIVES[self.objective](costs.cost, costs.weight)))
+    def _store_costs(self, space: Space, costs: ClusterCosts) -> float:
+        """Set the objectives, and return the working SSE."""
+        self.inertia_ = self.objective_ = float(space.cost(error := float(costs.cost.sum())))
+        if self.objective != "sse":
+            self.objective_ = float(space.cost(OBJECTIVES[self.objective](costs.cost, costs.weight)))
         if self.objective == "variance":
             self.objective_ /= space.weight_unit
+        return error
 
     @property
     def _n_features_out(self) -> int:

@@ -189,12 +189,12 @@ def test_the_integer_screen_changes_no_label(shape, d, dtype):
         X[:] = (centers[rng.integers(0, 35, len(X))] + centers[rng.integers(35, 70, len(X))]) / 2
         X += (rng.standard_normal(X.shape) * 10 ** rng.uniform(-7, -2, (len(X), 1))).astype(dtype)
     rows, labels = read_only(X), np.empty(len(X), np.int32)
-    expected, middle = search(rows, centers)[0], X.mean(axis=0)
+    expected = search(rows, centers)[0]
     for first in range(0, len(X), WIDTH):  # on one tile, the screen cannot give up
         tile = slice(first, first + WIDTH)
-        RoundedRows.blank(WIDTH, middle, kept=False).screen(rows[tile], centers, labels[tile])
+        RoundedRows.blank(WIDTH, rows, kept=False).screen(rows[tile], centers, labels[tile])
     assert np.array_equal(labels, expected)
-    done = RoundedRows.blank(len(X), middle, kept=False).screen(rows, centers, labels)
+    done = RoundedRows.blank(len(X), rows, kept=False).screen(rows, centers, labels)
     assert shape != "uniform" or done == len(X)
     data = open_data(X, backend="numba")
     data.kept(Labeller).keep_rounded(data, len(centers), passes=100)

@@ -222,3 +222,27 @@ def test_batches_of_text():
     rows, truth = topics(3_000, 20_000, 5, words=60)
     model = fed(KMeans(5, metric="cosine", random_state=0), rows, 10)
     assert adjusted_rand_score(truth, model.predict(rows)) > 0.95
+
+
+def test_borders_go_on_moving_where_no_gaps_hold_them():
+    ratios = []
+    for seed in range(4):
+        X = np.random.default_rng(seed).random((100_000, 6), np.float32)
+        full = KMeans(40, random_state=0).fit(X).inertia_
+        ratios.append(fed(KMeans(40, random_state=seed), X, 200).score(X) / -full)
+    assert max(ratios) < 1.02
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_compiled_batches_follow_the_definition(metric):
+    X = blobs(6_000, 20, 9, spread=4)[0]  # some of the 6 clusters hold two groups
+    weights = np.random.default_rng(0).integers(0, 3, len(X))
+    ours, expected = (
+        fed(KMeans(6, init=X[:6], metric=metric, backend=name), X, 20, sample_weight=weights)._summary
+        for name in ("numba", "numpy")
+    )
+    assert np.array_equal(ours.owners, expected.owners) and np.abs(ours.leads).max() > 0
+    assert_close(ours.parts.means, expected.parts.means, 1e-9, 1e-12)
+    assert_close(ours.clusters.means, expected.clusters.means, 1e-9, 1e-12)
+    assert_close(ours.leads, expected.leads, 1e-7, 1e-11)
+    assert_close(ours.schedule.surplus, expected.schedule.surplus)

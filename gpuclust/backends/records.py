@@ -35,6 +35,11 @@ class Extent:
     has_tiny: bool = False
     """Whether some value is not zero, yet smaller in size than `space.TINY`."""
 
+    @property
+    def is_finite(self) -> bool:
+        """Whether all values are. A NaN is both the least and the greatest to `argmin` and `argmax`."""
+        return bool(self.low[self.low.argmin()] > -np.inf and self.high[self.high.argmax()] < np.inf)
+
     def merge(self, later: "Extent") -> "Extent":
         """Combine with the record of the rows that follow."""
         return Extent(

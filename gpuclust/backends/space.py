@@ -77,8 +77,11 @@ class Space:
         """Return the space for columns that span `low` to `high`. `stretch` makes room for tiny rows."""
         if metric in ROW_METRICS:
             return cls(dtype, len(low), metric, weight_unit=weight_unit, gapped=gapped)
-        half_width, size, origin = (high / 2 - low / 2).max(), np.maximum(-low, high).max(), None
-        if size / (2 * _FAR_OFFSET) > half_width:
+        # No column is far if the one that reaches farthest is not, and that is usual.
+        sizes, origin = np.maximum(-low, high), None
+        size = sizes[farthest := sizes.argmax()]
+        if size / (2 * _FAR_OFFSET) > high[farthest] / 2 - low[farthest] / 2:
+            half_width = (high / 2 - low / 2).max()
             nearest_zero = np.minimum(np.maximum(low, 0.0), high)
             if (far := np.abs(nearest_zero) / (2 * _FAR_OFFSET) > half_width).any():
                 # An origin that the working dtype holds keeps the differences within that dtype.
@@ -96,6 +99,11 @@ class Space:
     def keeps_values(self) -> bool:
         """Whether working values equal the user's, apart from their dtype."""
         return self.scale == 1.0 and self.origin is None and self.metric not in ROW_METRICS
+
+    @property
+    def keeps_units(self) -> bool:
+        """Whether centres, weights and costs need no conversion."""
+        return self.scale == self.weight_unit == 1 and self.origin is None
 
     @property
     def unit_centers(self) -> bool:
@@ -125,7 +133,7 @@ class Space:
 
     def cost(self, working: Any) -> Any:
         """Convert a weighted sum of squared distances to the user's units."""
-        if self.scale == self.weight_unit == 1:
+        if self.keeps_units:
             return working
         with np.errstate(over="ignore"):
             return working / self.scale / self.scale * self.weight_unit
@@ -155,7 +163,7 @@ class Space:
 
     def centers_to_user(self, centers: np.ndarray) -> np.ndarray:
         """Return working centres in the user's units: as float64 if float32 is too coarse out there."""
-        if self.scale == 1.0 and self.origin is None:
+        if self.keeps_units:
             return centers.astype(self.dtype)
         exact = centers.astype(np.float64) / self.scale
         if self.origin is None:

@@ -224,7 +224,7 @@ def _extent(matrix: Any) -> Extent:
 @scan.scan.on(IRREGULAR)
 def scan_entries(data: SparseSource, metric: str) -> Extent:
     matrix, extent = data.values, _extent(data.values)
-    if not (np.isfinite(extent.low).all() and np.isfinite(extent.high).all()):
+    if not extent.is_finite:
         at = int(np.isfinite(scan.widened.definition(matrix.data)).argmin())
         extent.bad_cell = int(np.searchsorted(matrix.indptr, at, "right")) - 1, int(matrix.indices[at])
     return extent

@@ -22,10 +22,12 @@ class ThreadExecutor(Executor):
         function = step[self.name]
         if step.starts_iteration:
             data.cache_working_copy()
-        if not isinstance(step, Reduction | RowMap):
+        if not isinstance(step, (Reduction, RowMap)):
             return function(data, *arguments)
         spans = step.ranges[self.name](data, *arguments)
         if isinstance(step, Reduction):
+            if len(spans) == 1:
+                return function(Block(data, spans[0]), *arguments)
             per_row, rest = arguments[: step.per_row], arguments[step.per_row :]
             return fold(lambda span: function(Block(data, span), *(a[span] for a in per_row), *rest), spans)
         out = host_result(data.n_rows, step.output(data, *arguments))

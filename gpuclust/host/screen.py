@@ -32,7 +32,8 @@ def paired_squares(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def rough_middle(rows: np.ndarray) -> np.ndarray:
     """Return a point amid the rows, in their dtype, without reading them all."""
     with np.errstate(all="ignore"):  # rows that are not finite become close calls
-        return rows[:: 1 + len(rows) // 64].mean(axis=0, dtype=np.float64).astype(rows.dtype)
+        some = rows[:: 1 + len(rows) // 64]
+        return (np.add.reduce(some, 0, np.float64) / len(some)).astype(rows.dtype)
 
 
 def recheck(left: np.ndarray, i: np.ndarray, right: np.ndarray, j: np.ndarray, dtype: Any) -> np.ndarray:

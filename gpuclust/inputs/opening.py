@@ -207,12 +207,14 @@ def checked_space(
     weight_unit: float = 1.0,
 ) -> Space:
     """Raise for any fault in the tables' values, and return a space in which no distance is lost."""
-    extents, gapped = zip(*(_scan(data, table, metric) for data, table in opened), strict=True)
-    extent = reduce(Extent.merge, extents + (() if centers is None else (extent_of["numpy"](centers),)))
+    extents, gapped = zip(*[_scan(data, table, metric) for data, table in opened], strict=True)
+    if centers is not None:
+        extents += (extent_of[opened[0][0].backend](centers),)
+    extent = reduce(Extent.merge, extents)
     if any(gapped):
         unseen = extent.low > extent.high
         extent.low[unseen] = extent.high[unseen] = 0
-    dtype = np.dtype(dtype or np.result_type(*(working_dtype(table.values.dtype) for _, table in opened)))
+    dtype = np.dtype(dtype or max([working_dtype(table.values.dtype) for _, table in opened]))
     covering = partial(
         Space.covering, extent.low, extent.high, metric=metric, weight_unit=weight_unit, gapped=any(gapped)
     )

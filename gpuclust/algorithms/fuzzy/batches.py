@@ -7,11 +7,11 @@ import numpy as np
 
 from gpuclust.algorithms.fuzzy.solve import COLLAPSED, LEAST_AUTO_M, lowered
 from gpuclust.algorithms.kmeans.batches import Learned
-from gpuclust.algorithms.kmeans.weighted_means import WeightedMeans
 from gpuclust.backends.records import FuzzySums
 from gpuclust.backends.source import Source
 from gpuclust.backends.steps.fuzzy import fuzzy_sums
 from gpuclust.backends.steps.runs import HostRun, Status, Stopping, Update
+from gpuclust.backends.weighted_means import WeightedMeans
 from gpuclust.host.distances import CenterGaps
 
 

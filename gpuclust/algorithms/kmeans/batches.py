@@ -12,17 +12,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpuclust.algorithms.kmeans.budget import ROWS_A_CLUSTER
 from gpuclust.algorithms.kmeans.clusters import Clusters
 from gpuclust.algorithms.kmeans.sampling import search_sample
 from gpuclust.algorithms.kmeans.split_merge import Splits, merge, merge_costs, split
 from gpuclust.algorithms.kmeans.warm_starts import warm_start
-from gpuclust.algorithms.kmeans.weighted_means import WeightedMeans
 from gpuclust.algorithms.random_streams import RandomStreams
 from gpuclust.backends.source import Source
 from gpuclust.backends.space import Space
+from gpuclust.backends.steps.batches import absorb_batch
 from gpuclust.backends.steps.centers import center_sums, label_rows
+from gpuclust.backends.weighted_means import WeightedMeans
 from gpuclust.host.blas import serial_blas
-from gpuclust.host.screen import paired_squares
+from gpuclust.host.screen import paired_squares, squared_norms
 
 _GROWTH = 3.0
 """A review comes once the weight has grown by this factor, so reviews take ever less of the time."""
@@ -30,8 +32,6 @@ _DEVIATIONS = 4
 """A row's squared error varies by about its mean, so that of n rows is seldom 4 √n means above its due."""
 _DISTINCT = 4
 """A part this many mean squared errors from its centre is apart. The halves of a segment reach 3 / 4."""
-_NUDGE = 1 / 32
-"""Too little to move a cluster's borders, and enough to survive rounding."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ class Summary:
     parts: WeightedMeans
     owners: np.ndarray
     schedule: Schedule
+    leads: np.ndarray | None = None
+    """How far each cluster's recent rows lie from its mean (see `absorb_batch`), once that is known."""
 
     @classmethod
     def of(cls, clusters: WeightedMeans) -> "Summary":
@@ -74,6 +76,11 @@ class Learned:
     """Which clusters gained or lost old rows, other than by the batch's own."""
 
 
+def first_effort(n_rows: int, k: int) -> float:
+    """Return the share of `effort` for the first batch. A long search of few rows fits their noise."""
+    return min(max(n_rows / (ROWS_A_CLUSTER * k), 1 / 4), 1)
+
+
 def learn(
     data: Source,
     summary: Summary,
@@ -86,15 +93,14 @@ def learn(
     old, weight = summary.parts.to_working(space), data.n_rows if data.weights is None else data.weights.sum()
     unit = space.scale / math.sqrt(space.weight_unit)
     roots = schedule.error * space.scale, schedule.surplus * unit, schedule.cheapest_merge * unit
-    usual, surplus, cheapest = (min(root, 1e150) ** 2 for root in roots)
+    usual, surplus, cheapest = [min(root, 1e150) ** 2 for root in roots]
     before, regrouped = summary.clusters.to_working(space), np.zeros(k, bool)
-    total, alarm = float(old.weights.sum() + weight), not cheapest
+    leads = np.zeros(before.means.shape) if summary.leads is None else _scaled(summary.leads, space.scale)
+    total, alarm = float(before.weights.sum() + weight), not cheapest
     if not alarm:
-        parts = old.plus(data.run(center_sums, _probes(space, old, before, owners, usual)[None]))
-        clusters = parts.pooled(owners, k)
+        parts, clusters, leads, shift = data.run(absorb_batch, old, before, leads, owners, _DISTINCT * usual)
         error = error_of(clusters)
-        added = error + float((before.weights * paired_squares(clusters.means, before.means)).sum())
-        surplus = max(surplus + added - usual * weight * (1 + 1 / math.sqrt(data.n_rows)), 0)
+        surplus = max(surplus + error + shift - usual * weight * (1 + 1 / math.sqrt(data.n_rows)), 0)
         # No swap can pay before the surplus nears the cost of a merge.
         alarm = surplus > max(_DEVIATIONS * usual * weight / math.sqrt(data.n_rows), cheapest / 2)
     if alarm or total * space.weight_unit >= _GROWTH * schedule.reviewed_weight:
@@ -102,31 +108,30 @@ def learn(
             pieces = _pieces(data, before, streams(), thorough=bool(alarm and old.weights.any()))
             parts, owners, regrouped = _reduced(data, old, owners, pieces, k)
             owners, cheapest = _swapped(data, parts, owners, k, regrouped)
-        clusters, surplus = parts.pooled(owners, k), 0.0
+        clusters, surplus, leads = parts.pooled(owners, k), 0.0, np.zeros_like(leads)
         error, schedule = error_of(clusters), replace(schedule, reviewed_weight=total * space.weight_unit)
     usual += (error / weight - usual) * (weight / total if usual else 1)
     errors = math.sqrt(usual) / space.scale, math.sqrt(surplus) / unit, math.sqrt(cheapest) / unit
     schedule = Schedule(schedule.batches + 1, schedule.rows + data.n_rows, *errors, schedule.reviewed_weight)
-    return Learned(
-        Summary(clusters.to_user(space), parts.to_user(space), owners, schedule), clusters, regrouped
+    summary = Summary(
+        clusters.to_user(space), parts.to_user(space), owners, schedule, _scaled(leads, 1 / space.scale)
     )
+    return Learned(summary, clusters, regrouped)
+
+
+def _scaled(values: np.ndarray, factor: float) -> np.ndarray:
+    return values if factor == 1 else values * factor
 
 
 def _spare_parts(k: int) -> int:
     return 4 + k // 4
 
 
-def _probes(
-    space: Space, parts: WeightedMeans, clusters: WeightedMeans, owners: np.ndarray, usual: float
-) -> np.ndarray:
-    """Return the points whose nearest rows go to the parts.
-
-    Parts that are not apart are only nudged from their centre. They then share its rows, and take no others.
-    """
-    centers = clusters.means.take(owners, 0)
-    offsets = parts.means - centers
-    apart = np.bincount(owners, np.einsum("jf,jf->j", offsets, offsets) > _DISTINCT * usual)[owners]
-    return space.centers_from_means(centers + offsets * np.where(apart, 1, _NUDGE)[:, None])
+def _as_clusters(points: WeightedMeans, space: Space) -> Clusters:
+    """Return working means as the search's clusters. A place resists merging as an average one does."""
+    weights = np.where(points.weights > 0, points.weights, points.weights.mean())
+    resultant = weights * np.sqrt(squared_norms(points.means)) if space.unit_centers else None
+    return Clusters(space.centers_from_means(points.means), weights, None, 0.0, resultant=resultant)
 
 
 def _pieces(data: Source, clusters: WeightedMeans, streams: RandomStreams, thorough: bool) -> WeightedMeans:
@@ -159,7 +164,7 @@ def _reduced(
     if len(owners) <= most:
         return points, owners, np.zeros(k, bool)
     protected = min(_spare_parts(k) // 2, len(order))
-    merged = merge(data, points.as_clusters(data.space), most, protected).renumbered
+    merged = merge(data, _as_clusters(points, data.space), most, protected).renumbered
     assert merged is not None
     oldest = np.unique(merged[:, 0], return_index=True)[1]
     groups, oldest = oldest.argsort().argsort()[merged[:, 0]], np.sort(oldest)
@@ -189,7 +194,7 @@ def _swapped(
         groups = parts.pooled(trial, trial.max() + 1)
         if len(groups.weights) == 1:
             return owners, math.inf
-        partners, costs = merge_costs(data, groups.as_clusters(data.space))
+        partners, costs = merge_costs(data, _as_clusters(groups, data.space))
         one, rank = divmod(int(costs.argmin()), costs.shape[1])
         kept, freed = sorted((one, int(partners[one, rank])), key=lambda j: (j == k, -groups.weights[j], j))
         if gains[best] <= 0 or (kept, freed) == (home, k) or turn == len(owners):

@@ -9,7 +9,7 @@ _CANDIDATES = 32
 """The centres, nearest to its own, among which a row may move. Half as many cost about 0.5% of SSE."""
 _LOCAL_VALUES = 1 << 18
 """On smaller data, candidates cost each cluster more than they save."""
-_ROWS_A_CLUSTER = 256
+ROWS_A_CLUSTER = 256
 """In the sample. A mean of this many rows adds 0.4% to their squared error."""
 _LEAST_ROWS = 1 << 13
 """A smaller sample would save less than drawing it costs."""
@@ -36,13 +36,13 @@ class Budget:
         wide = min(8 * values, _CHEAP_WORK / values)
         # A search takes about a hundred steps. On an eighth of the rows it costs as much as the last run.
         cheap = max(_CHEAP_WORK / (100 * self.k * (self.d + 8)), self.n / 8, _LEAST_ROWS)
-        rows = max(_ROWS_A_CLUSTER * self.k, wide, min(cheap, 1 << 16))
+        rows = max(ROWS_A_CLUSTER * self.k, wide, min(cheap, 1 << 16))
         return max(int(self.effort * rows), 4 * self.k)
 
     @property
     def seeding_rows(self) -> int:
         """How many rows to draw starts from, which takes far fewer than placing centres well."""
-        return max(int(self.effort * max(_LEAST_ROWS, _ROWS_A_CLUSTER * self.k / 8)), 4 * self.k)
+        return max(int(self.effort * max(_LEAST_ROWS, ROWS_A_CLUSTER * self.k / 8)), 4 * self.k)
 
     @property
     def first_rows(self) -> int:

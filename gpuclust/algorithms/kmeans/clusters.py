@@ -15,7 +15,9 @@ from gpuclust.backends.steps.runs import HostRun, Run, Status, Stopping, Update,
 from gpuclust.host.distances import squared_distances
 from gpuclust.host.screen import paired_squares, squared_norms
 
-_HOST_CENTERS = 128
+_PICKED = 8
+"""Up to this many, picking the nearest one by one is quicker than a sort."""
+_HOST_CENTERS = 256
 """Up to this many, the centres are compared on the host, which takes less than starting a search."""
 
 
@@ -73,7 +75,12 @@ def nearest_centers(data: Source, centers: np.ndarray, count: int) -> np.ndarray
         return among.to_host(among.run(find_neighbors, count)[1])
     squares = squared_distances(centers, centers)
     np.fill_diagonal(squares, np.inf)
-    return squares.argsort(axis=1, kind="stable")[:, :count]
+    if count > _PICKED:
+        return squares.argsort(axis=1, kind="stable")[:, :count]
+    nearest, own = np.empty((len(centers), count), np.intp), np.arange(len(centers))
+    for picks in nearest.T:
+        squares[own, squares.argmin(axis=1, out=picks)] = np.inf
+    return nearest
 
 
 class LocalRun(HostRun):

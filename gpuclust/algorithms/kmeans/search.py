@@ -97,6 +97,7 @@ def _worthwhile_swaps(gains: np.ndarray, merges: np.ndarray) -> tuple[int, int]:
     A fault is a cluster whose split saves more than its merge costs, and far more than is usual.
     """
     costs = np.sort(merges.min(axis=1))[::2]  # both clusters of a pair list it
-    best = np.sort(gains)[::-1][: len(costs)]
-    faults = best > np.maximum(costs, _CLEAR_RATIO * np.median(gains))
+    ranked = np.sort(gains)[::-1]
+    best, median = ranked[: len(costs)], (ranked[len(gains) // 2] + ranked[(len(gains) - 1) // 2]) / 2
+    faults = best > np.maximum(costs, _CLEAR_RATIO * median)
     return int(np.count_nonzero(faults)), int(np.count_nonzero(_CLEAR_RATIO * best > costs))

@@ -84,7 +84,9 @@ def merge_costs(data: Source, clusters: Clusters) -> tuple[np.ndarray, np.ndarra
     centers, per_weight = clusters.centers, 1 / np.maximum(clusters.weight, 1e-300)
     partners = nearest_centers(data, centers, _PARTNERS) if clusters.nearest is None else clusters.nearest
     partners = partners[:, :_PARTNERS]
-    squares = np.column_stack([paired_squares(centers, centers[others]) for others in partners.T])
+    squares = np.empty(partners.shape, centers.dtype)
+    for rank, others in enumerate(partners.T):
+        squares[:, rank] = paired_squares(centers, centers.take(others, axis=0))
     if clusters.resultant is not None:
         return partners, _cost_on_sphere(clusters.resultant[:, None], clusters.resultant[partners], squares)
     return partners, squares / (per_weight[:, None] + per_weight[partners])

@@ -45,6 +45,8 @@ def moved_sums(
 @steps.center_ranges.on("numba")
 def center_ranges(data: DenseSource, k: int) -> list[slice]:
     work = row_work(data, k)
+    if data.n_rows * work <= LEAST_RANGE_WORK:
+        return [slice(0, data.n_rows)]
     # Python's share of a range holds the GIL, so the number of ranges grows only as the root of the work.
     count = min(math.sqrt(data.n_rows * work / LEAST_RANGE_WORK), 32)
     wanted = max(data.n_rows / count, 16 * k)

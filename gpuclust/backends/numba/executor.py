@@ -5,6 +5,7 @@ import numpy as np
 
 # Importing these registers their versions.
 from gpuclust.backends.numba import (  # noqa: F401
+    batches,
     borders,
     cells,
     centers,

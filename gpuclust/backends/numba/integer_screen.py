@@ -146,11 +146,18 @@ def _score_tile(
 @kernel
 def _screen(
     rows: np.ndarray,
-    rounded_rows: tuple[np.ndarray, ...],
+    middle: np.ndarray,
+    pairs: np.ndarray,
+    lengths: np.ndarray,
     centers: np.ndarray,
     errors: tuple[float, float],
-    rounded_centers: tuple[np.ndarray, ...],
-    spare: tuple[np.ndarray, ...],
+    point_halves: np.ndarray,
+    points: np.ndarray,
+    offsets: np.ndarray,
+    halves: np.ndarray,
+    words: np.ndarray,
+    scores: np.ndarray,
+    lists: np.ndarray,
     labels: np.ndarray,
 ) -> int:
     """Write labels until close calls cost too much, and return the rows done.
@@ -158,8 +165,8 @@ def _screen(
     `words` is room for `WIDTH` rows of pairs, and `halves` the same memory as int16, and a vector more.
     Likewise `points` for the centres, and `point_halves`.
     """
-    (middle, pairs, lengths), (point_halves, points, offsets) = rounded_rows, rounded_centers
-    (k, depth), (halves, words, scores, lists), spent = points.shape, spare, 0
+    (k, depth), spent = points.shape, 0
+    offsets[k] = offsets[k + 1] = offsets[k + 2] = np.inf
     longest = _round_centers(centers, middle, point_halves, offsets)
     contenders, their_lanes, listed = lists[0], lists[1], lists[2]
     # Each rounded vector is off by at most half a unit a feature. The rest covers float32 arithmetic.
@@ -192,6 +199,14 @@ def _screen(
     return len(rows)
 
 
+@kernel
+def _write_middle(rows: np.ndarray, middle: np.ndarray) -> None:
+    some = range(0, len(rows), 1 + len(rows) // 64)
+    for row in some:
+        for f in range(len(middle)):
+            middle[f] += rows[row, f] / len(some)
+
+
 @dataclass
 class RoundedRows:
     """Rows about `middle`, as tiles of 16-bit pairs. A tile is rounded when it is first screened."""
@@ -202,8 +217,9 @@ class RoundedRows:
     """0 for rows that are not rounded yet."""
 
     @classmethod
-    def blank(cls, n_rows: int, middle: np.ndarray, kept: bool) -> "RoundedRows":
-        """Return room for some rows. Unless they are `kept`, all tiles share a place, and serve one pass."""
+    def blank(cls, n_rows: int, sample: np.ndarray, kept: bool) -> "RoundedRows":
+        """Return room for rows like `sample`. Unless `kept`, all tiles share a place for one pass."""
+        _write_middle(sample, middle := np.zeros(sample.shape[1], sample.dtype))
         room = n_rows + -n_rows % WIDTH if kept else WIDTH
         pairs = scratch(room * ((len(middle) + 1) // 2), np.dtype(np.int32))
         return cls(middle, pairs, np.zeros(n_rows, middle.dtype))
@@ -216,9 +232,15 @@ class RoundedRows:
     def screen(self, rows: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> int:
         """Write the labels of the first rows, and return how many. It is all, unless most calls are close."""
         k, depth = len(centers), (centers.shape[1] + 1) // 2
-        halves, offsets = np.zeros((k, 2 * depth), np.int16), np.full(k + 3, np.inf, np.float32)
-        room = scratch(WIDTH * (depth + 1), self.pairs.dtype)
-        words, scores = room[: WIDTH * depth].reshape(WIDTH, depth), scratch(WIDTH * (k + 3), offsets.dtype)
+        halves, offsets = np.zeros((k, 2 * depth), np.int16), np.empty(k + 3, np.float32)
+        room = scratch(WIDTH * (depth + k + 4), self.pairs.dtype)
+        words, scores = (
+            room[: WIDTH * depth].reshape(WIDTH, depth),
+            room[WIDTH * (depth + 1) :].view(np.float32),
+        )
         ours, theirs = (self.middle, self.pairs, self.lengths), (halves, halves.view(np.int32), offsets)
-        spare = room.view(np.int16), words, scores, np.empty((3, k), np.int64)
-        return _screen(rows, ours, read_only(centers), tie_errors(rows), theirs, spare, labels)
+        spare, errors = (
+            (room.view(np.int16), words, scores, np.empty((3, k), np.int64)),
+            tie_errors(rows.shape[1], rows.dtype),
+        )
+        return _screen(rows, *ours, read_only(centers), errors, *theirs, *spare, labels)

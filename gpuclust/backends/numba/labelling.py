@@ -1,6 +1,7 @@
 """Finds each row's nearest centre by the cheapest of three routes, which give the same labels."""
 
 from enum import Enum, auto
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -11,7 +12,6 @@ from gpuclust.backends.numba import nearest
 from gpuclust.backends.numba.integer_screen import MOST_FEATURES, WIDTH, RoundedRows
 from gpuclust.backends.numba.jit import scratch
 from gpuclust.backends.numba.simd import lane_count
-from gpuclust.host.screen import rough_middle
 
 SCREENED_FEATURES = 12
 """Narrower rows are always searched directly."""
@@ -45,28 +45,33 @@ class Route(Enum):
     INTEGERS = auto()
 
 
+def tile_cost(k: int, d: int, dtype: np.dtype) -> float:
+    """Return the cost of the direct route. Costs are rough cycles a row, and never change a result."""
+    return (k + -k % 4) * (1.3 * d + 2) / lane_count(dtype) + d * dtype.itemsize / 6
+
+
+@lru_cache
+def _cheapest(k: int, d: int, dtype: np.dtype, screens: bool, kept: bool) -> tuple[Route, float]:
+    costs, size = {Route.TILES: tile_cost(k, d, dtype)}, d * dtype.itemsize
+    if screens and k <= 4:
+        costs[Route.ROWS] = 20 + size / 8
+    if screens and k > 1 and d <= MOST_FEATURES:
+        rounding = d / 8 if kept else 25 + size / 5
+        costs[Route.INTEGERS] = (k + -k % 4) * (0.65 * d + 9) / WIDTH + rounding + size / 64 + 5
+    return min(costs.items(), key=itemgetter(1))
+
+
 class Labeller:
-    """Kept for each source. Costs are rough cycles a row: they choose a route, and never change a result."""
+    """Kept for each source."""
 
     def __init__(self, data: DenseSource) -> None:
         self.d, self.dtype = data.n_features, data.space.dtype
         self.rounded: RoundedRows | None = None
         self.screens = self.d >= SCREENED_FEATURES
 
-    def tile_cost(self, k: int) -> float:
-        """Return the cost of the direct route."""
-        return (k + -k % 4) * (1.3 * self.d + 2) / lane_count(self.dtype) + self.d * self.dtype.itemsize / 6
-
     def cheapest(self, k: int, kept: bool = False) -> tuple[Route, float]:
         """Return the route of `label` and its cost, or what they would be if rounded rows were `kept`."""
-        fours, size = k + -k % 4, self.d * self.dtype.itemsize
-        costs = {Route.TILES: self.tile_cost(k)}
-        if self.screens and k <= 4:
-            costs[Route.ROWS] = 20 + size / 8
-        if self.screens and k > 1 and self.d <= MOST_FEATURES:
-            rounding = self.d / 8 if kept or self.rounded else 25 + size / 5
-            costs[Route.INTEGERS] = fours * (0.65 * self.d + 9) / WIDTH + rounding + size / 64 + 5
-        return min(costs.items(), key=itemgetter(1))
+        return _cheapest(k, self.d, self.dtype, self.screens, kept or self.rounded is not None)
 
     def keep_rounded(self, data: DenseSource, k: int, passes: int) -> None:
         """Keep the rounded rows from now on, if these `passes` repay that and it fits half the allowance."""
@@ -74,8 +79,8 @@ class Labeller:
             return
         making = 25 + self.d * (self.dtype.itemsize / 5 + 0.5)
         if passes * (self.cheapest(k)[1] - self.cheapest(k, kept=True)[1]) > making:
-            spread = np.arange(0, data.n_rows, 1 + data.n_rows // 64)
-            self.rounded = RoundedRows.blank(data.n_rows, rough_middle(data.take(spread)), kept=True)
+            spread = read_only(data.take(np.arange(0, data.n_rows, 1 + data.n_rows // 63)))
+            self.rounded = RoundedRows.blank(data.n_rows, spread, kept=True)
 
     def label(
         self, span: slice, rows: np.ndarray, centers: np.ndarray, labels: np.ndarray, measured: bool = False
@@ -88,13 +93,11 @@ class Labeller:
         if route is Route.ROWS:
             squares, numbers = np.empty(len(rows), rows.dtype), np.arange(len(centers))
             done = nearest.nearest_by_rows(
-                rows, read_only(centers), numbers, nearest.tie_errors(rows), labels, squares
+                rows, read_only(centers), numbers, nearest.tie_errors(self.d, self.dtype), labels, squares
             )
         elif route is Route.INTEGERS:
             kept = self.rounded
-            rounded = (
-                kept.part(span) if kept else RoundedRows.blank(len(rows), rough_middle(rows), kept=False)
-            )
+            rounded = kept.part(span) if kept else RoundedRows.blank(len(rows), rows, kept=False)
             done = rounded.screen(rows, centers, labels)
         if done < len(rows):
             self.screens &= route is Route.TILES  # the others gave up, as with tight clusters far apart

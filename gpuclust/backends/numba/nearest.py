@@ -1,5 +1,6 @@
 """Compiled loops that assign rows to centres and sum them by cluster. Empty `weights` stand for all ones."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -155,11 +156,10 @@ def nearest_by_rows(
     return len(rows)
 
 
-def tie_errors(rows: np.ndarray) -> tuple[float, float]:
+@lru_cache
+def tie_errors(d: int, dtype: np.dtype) -> tuple[float, float]:
     """Return the `errors` of `nearest_listed`: two squares of a tile, and two of a row's shorter sums."""
-    d = rows.shape[1]
-    rounding = distance_rounding(d, rows.dtype) + distance_rounding(d // 8, rows.dtype)
-    return rounding, d * float(np.finfo(rows.dtype).tiny)
+    return distance_rounding(d, dtype) + distance_rounding(d // 8, dtype), d * float(np.finfo(dtype).tiny)
 
 
 @inlined

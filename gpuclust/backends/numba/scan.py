@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from gpuclust.backends import dense
 from gpuclust.backends.dense import read_only
-from gpuclust.backends.numba.jit import kernel, scratch
+from gpuclust.backends.numba.jit import helper, kernel, scratch
 from gpuclust.backends.numba.simd import (
     bits,
     fma,
@@ -37,7 +37,7 @@ _LEAST_COLUMN = 128
 """Shorter columns are left to NumPy. It is a whole number of vectors."""
 
 
-@kernel
+@helper
 def _fold_bounds(values: np.ndarray, stride: int, length: int, bounds: np.ndarray) -> tuple[float, bool]:
     """Fold runs of flat `values`, `stride` apart, onto the least and greatest in (runs, 2, period) `bounds`.
 
@@ -57,6 +57,23 @@ def _fold_bounds(values: np.ndarray, stride: int, length: int, bounds: np.ndarra
                 store(bounds, low, minimum(x, load(bounds, low)))
                 store(bounds, low + period, maximum(x, load(bounds, low + period)))
     return total(faults), bits(tiny > 0) != 0
+
+
+@kernel
+def _write_extent(values: np.ndarray, stride: int, length: int, bounds: np.ndarray, out: np.ndarray) -> bool:
+    """Write the (2, d) least and greatest values of `_fold_bounds`, and return whether any is tiny."""
+    (runs, _, period), d = bounds.shape, out.shape[1]
+    for run in range(runs):
+        for at in range(period):
+            bounds[run, 0, at], bounds[run, 1, at] = np.inf, -np.inf
+    fault, has_tiny = _fold_bounds(values, stride, length, bounds)
+    for f in range(d):
+        run, first, step = (0, f, d) if runs == 1 else (f, 0, 1)
+        low, high = np.inf, -np.inf
+        for at in range(first, period, step):
+            low, high = min(low, bounds[run, 0, at]), max(high, bounds[run, 1, at])
+        out[0, f], out[1, f] = low + fault, high + fault
+    return has_tiny
 
 
 @kernel
@@ -136,15 +153,16 @@ def write_working(space: Space, values: np.ndarray, out: np.ndarray) -> None:
 
 @steps.extent_of.on("numba")
 def extent_of(values: np.ndarray) -> Extent:
-    (n, d), folds = values.shape, 64 if values.shape[1] < 64 else 1
+    (n, d), width = values.shape, lane_count(values.dtype)
+    # A period of whole vectors is the fastest, as no load then overlaps the last store.
+    folds = width // math.gcd(d, width) if d < 64 else 1
+    folds *= -(-4 * width // (folds * d))
     if values.flags.c_contiguous and values.flags.aligned and n >= folds:
-        runs, shape = (read_only(values).reshape(-1), 0, n * d), (1, 2, folds, d)
+        runs, shape = (read_only(values).reshape(-1), 0, n * d), (1, 2, folds * d)
     elif columns := _by_column(values):
-        runs, shape = (*columns, n), (d, 2, _LEAST_COLUMN, 1)
+        runs, shape = (*columns, n), (d, 2, _LEAST_COLUMN)
     else:
         return steps.extent_of.definition(values)
-    bounds = scratch(math.prod(shape), values.dtype).reshape(shape)
-    bounds[:, 0], bounds[:, 1] = np.inf, -np.inf
-    fault, has_tiny = _fold_bounds(*runs, bounds.reshape(len(bounds), 2, -1))
-    low, high = bounds[:, 0].min(axis=1).ravel(), bounds[:, 1].max(axis=1).ravel()
-    return Extent(np.add(low, fault, dtype=float), np.add(high, fault, dtype=float), has_tiny=has_tiny)
+    out = np.empty((2, d))
+    has_tiny = _write_extent(*runs, scratch(math.prod(shape), values.dtype).reshape(shape), out)
+    return Extent(out[0], out[1], has_tiny=has_tiny)

@@ -10,7 +10,7 @@ from gpuclust.backends.numba import fuzzy, nearest, update
 from gpuclust.backends.numba.centers import LEAST_RANGE_WORK, loop_weights, row_work
 from gpuclust.backends.numba.filtering import Filter
 from gpuclust.backends.numba.jit import called, helper, kernel, scratch
-from gpuclust.backends.numba.labelling import Labeller
+from gpuclust.backends.numba.labelling import Labeller, tile_cost
 from gpuclust.backends.numba.lloyd import LloydRun, is_bounded
 from gpuclust.backends.numba.simd import lane_count
 from gpuclust.backends.numba.team import claim, end_round, is_last, run_team
@@ -217,7 +217,10 @@ def lloyd_run(data: DenseSource, batch: np.ndarray, stopping: Stopping) -> Run:
         k, labeller = batch.shape[1], Labeller(data)
         # Over a short run, bounds spare about a quarter of the distances.
         least = labeller.cheapest(k, kept=True)[1] * (0.75 if is_bounded(data, k, stopping) else 1)
-        if data.n_rows * max(labeller.tile_cost(k) - least, 2 * Filter.saving(data, k)) <= _STEP_WORK:
+        if (
+            data.n_rows * max(tile_cost(k, data.n_features, batch.dtype) - least, 2 * Filter.saving(data, k))
+            <= _STEP_WORK
+        ):
             return _LloydRun(data, batch, stopping)
     return LloydRun(data, batch, stopping)
 

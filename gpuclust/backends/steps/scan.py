@@ -11,6 +11,8 @@ from gpuclust.backends.step import Versioned, reduction
 @Versioned
 def widened(values: np.ndarray) -> np.ndarray:
     """Return the user's values unchanged, in float32 or float64."""
+    if values.dtype == np.float32 or values.dtype == np.float64:
+        return values
     with np.errstate(over="ignore"):  # a long double beyond float64 is then reported as infinite
         return values.astype(working_dtype(values.dtype), copy=False)
 
@@ -36,7 +38,7 @@ def scan(block: Block, metric: str) -> Extent:
     """Find the values' range and their faults."""
     values = widened[block.backend](block.source.values[block.span])
     extent = extent_of[block.backend](values)
-    if not (np.isfinite(extent.low).all() and np.isfinite(extent.high).all()):
+    if not extent.is_finite:
         row, column = divmod(int(np.isfinite(values).argmin()), values.shape[1])
         extent.bad_cell = (block.first_row + row, column)
     elif metric in ROW_METRICS:

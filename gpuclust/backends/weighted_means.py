@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.algorithms.kmeans.clusters import Clusters
 from gpuclust.backends.records import CenterSums, GappedSums
 from gpuclust.backends.space import Space
-from gpuclust.host.screen import squared_norms
 
-_NO_WEIGHT = np.finfo(np.float64).tiny
+NO_WEIGHT = 2.0**-1000
+"""Stands in for a weight of 0 as a divisor."""
 
 
 def _sums_by(groups: np.ndarray, count: int, rows: np.ndarray) -> np.ndarray:
@@ -34,11 +33,15 @@ class WeightedMeans:
 
     def to_working(self, space: Space) -> "WeightedMeans":
         """Convert from the user's units."""
+        if space.keeps_units:
+            return self
         means = self.means if space.origin is None else self.means - space.origin
         return self._scaled(means, space.scale, 1 / space.weight_unit)
 
     def to_user(self, space: Space) -> "WeightedMeans":
         """Convert to the user's units."""
+        if space.keeps_units:
+            return self
         scaled = self._scaled(self.means, 1 / space.scale, space.weight_unit)
         return scaled if space.origin is None else replace(scaled, means=scaled.means + space.origin)
 
@@ -47,7 +50,7 @@ class WeightedMeans:
         weight, total = sums.weight[0], sums.total[0]
         new = sums.observed[0] if isinstance(sums, GappedSums) else weight[:, None]
         both = self._behind + new
-        means = self.means + (total - new * self.means) / np.maximum(both, _NO_WEIGHT)
+        means = self.means + (total - new * self.means) / np.maximum(both, NO_WEIGHT)
         gapped = self.observed is not None or isinstance(sums, GappedSums)
         if gapped and not both.all():  # a cell that a cluster has never had takes the mean of all clusters
             seen = both.sum(axis=0)
@@ -65,7 +68,7 @@ class WeightedMeans:
         anchors, observed = self.means.take(first, 0), self.observed
         offsets = _sums_by(groups, count, self._behind * (self.means - anchors.take(groups, 0)))
         behind = weights[:, None] if observed is None else (observed := _sums_by(groups, count, observed))
-        return WeightedMeans(anchors + offsets / np.maximum(behind, _NO_WEIGHT), weights, observed)
+        return WeightedMeans(anchors + offsets / np.maximum(behind, NO_WEIGHT), weights, observed)
 
     def joined(self, later: "WeightedMeans") -> "WeightedMeans":
         """Return these means, followed by the `later` ones."""
@@ -79,18 +82,10 @@ class WeightedMeans:
         observed = None if self.observed is None else self.observed[chosen]
         return WeightedMeans(self.means[chosen], self.weights[chosen], observed)
 
-    def as_clusters(self, space: Space) -> Clusters:
-        """Return working means as the search's clusters. A place resists merging as an average one does."""
-        weights = np.where(self.weights > 0, self.weights, self.weights.mean())
-        resultant = weights * np.sqrt(squared_norms(self.means)) if space.unit_centers else None
-        return Clusters(space.centers_from_means(self.means), weights, None, 0.0, resultant=resultant)
-
     @property
     def _behind(self) -> np.ndarray:
         return self.weights[:, None] if self.observed is None else self.observed
 
     def _scaled(self, means: np.ndarray, scale: float, weight_scale: float) -> "WeightedMeans":
-        if means is self.means and scale == weight_scale == 1:
-            return self
         observed = None if self.observed is None else self.observed * weight_scale
         return WeightedMeans(means * scale, self.weights * weight_scale, observed)
