@@ -54,7 +54,8 @@ def size_of(rows):
 
 def step_time(make, rows, budget=1.0):
     """Return the seconds that a fit of up to 21 iterations takes for each one after the first."""
-    make(1).fit(rows)
+    for steps in (1, 21):  # these compile
+        make(steps).fit(rows)
     (short, _), (long, model) = (best_time(lambda n=n: make(n).fit(rows), budget, 15) for n in (1, 21))
     return (long - short) / (model.n_iter_ - 1)
 

@@ -126,6 +126,14 @@ class _Lifted:
         values = np.where(observed, rows, 0).astype(np.float64)
         np.multiply(values, self.table[:, d:-1], out=self.table[:, :d])
         self.lengths = self.factor * squared_norms(values)
+        self._members: Any = None
+
+    def members(self, labels: np.ndarray, weights: np.ndarray, k: int) -> Any:
+        """Return `one_hot`. Refilling the last one is several times faster than building one."""
+        if self._members is None or self._members.shape[0] != k:
+            self._members = one_hot(labels.copy(), weights.copy(), k)
+        self._members.indices[:], self._members.data[:] = labels, weights
+        return self._members
 
     def squares(self, at: Any, points: np.ndarray) -> np.ndarray:
         """Return the direct squared distance from each of some rows to the same row of `points`."""
@@ -168,6 +176,12 @@ class NumpyPasses(HostPasses):
 
         return squares_of
 
+    def least_columns(self, scores: np.ndarray) -> np.ndarray:
+        # The tables lie column by column, across which this is several times faster than argmin.
+        k = scores.shape[1]
+        ranks = np.arange(k, 0, -1, dtype=np.min_scalar_type(k))
+        return (k - ((scores == scores.min(axis=1, keepdims=True)) * ranks).max(axis=1)) % k
+
     def own_squares(self, labels: np.ndarray, points: np.ndarray) -> np.ndarray:
         squares = np.empty(len(labels))
 
@@ -181,8 +195,10 @@ class NumpyPasses(HostPasses):
         weights = (labels >= 0) * (1.0 if self.data.weights is None else self.data.weights)
 
         def of_range(span: slice) -> GappedSums:
-            members = one_hot(np.maximum(labels[span], 0), weights[span], k)
-            return GappedSums.of_table(members @ self._lifted(span).table)
+            lifted = self._lifted(span)
+            return GappedSums.of_table(
+                lifted.members(np.maximum(labels[span], 0), weights[span], k) @ lifted.table
+            )
 
         return fold(of_range, self.ranges(k))
 

@@ -65,6 +65,19 @@ class Passes(ABC):
         """Apply the update rule."""
         return runs.lloyd_update(batch, sums, unit_length)
 
+    def start_lloyd(self, data: Source, batch: np.ndarray, stopping: runs.Stopping) -> runs.Run:
+        """Begin Lloyd's algorithm on the source that these passes serve."""
+        summers = [self.lloyd_sums() for _ in batch]
+
+        def accumulate(batch: np.ndarray, starts: np.ndarray) -> CenterSums:
+            return join_starts(
+                [summers[start](centers) for start, centers in zip(starts, batch, strict=True)]
+            )
+
+        run = runs.HostRun(data, batch, stopping, accumulate, self.lloyd_update)
+        run.release = summers.clear  # type: ignore[method-assign]
+        return run
+
 
 class HostPasses(Passes):
     """Makes the passes from tables of squared distances, a range of rows to a thread."""
@@ -76,6 +89,10 @@ class HostPasses(Passes):
     @abstractmethod
     def pulled_sums(self, span: slice, pulls: np.ndarray, objective: np.ndarray) -> FuzzySums:
         """Sum a range of rows with (n, k) weights, as one start."""
+
+    def least_columns(self, scores: np.ndarray) -> np.ndarray:
+        """Return where each row of a table has its least score: first on a tie, and 0 for a row of NaN."""
+        return scores.argmin(axis=1)
 
     def ranges(self, k: int) -> list[slice]:
         """Cut the rows for a table of `k` columns."""
@@ -98,7 +115,7 @@ class HostPasses(Passes):
                 share = self.data.weights_of(rows + span.start)[:, None] / masses
                 scores, own = table / (1 + share), (rows, before[span])
                 scores[own] = np.where(share[own] > 0.5, -1, table[own] / np.maximum(1 - share[own], 0.5))
-            labels[span] = best = scores.argmin(axis=1)
+            labels[span] = best = self.least_columns(scores)
             squares[span] = table[rows, best]
 
         self.each_table(centers, choose)
@@ -221,14 +238,7 @@ def center_sums(data: IrregularSource, batch: np.ndarray) -> CenterSums:
 
 @runs.start_lloyd.on(IRREGULAR)
 def start_lloyd(data: IrregularSource, batch: np.ndarray, stopping: runs.Stopping) -> runs.Run:
-    summers = [data.passes.lloyd_sums() for _ in batch]
-
-    def accumulate(batch: np.ndarray, starts: np.ndarray) -> CenterSums:
-        return join_starts([summers[start](centers) for start, centers in zip(starts, batch, strict=True)])
-
-    run = runs.HostRun(data, batch, stopping, accumulate, data.passes.lloyd_update)
-    run.release = summers.clear  # type: ignore[method-assign]
-    return run
+    return data.passes.start_lloyd(data, batch, stopping)
 
 
 @fuzzy.fuzzy_sums.on(IRREGULAR)

@@ -21,9 +21,9 @@ from gpuclust.backends.numba import (  # noqa: F401
     regrouping,
     scan,
     seeding,
+    small_runs,
     sparse,
     stacked,
-    team_runs,
 )
 from gpuclust.backends.threaded import ThreadExecutor
 

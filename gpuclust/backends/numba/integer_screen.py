@@ -1,6 +1,6 @@
 """Screens centres with 16-bit integer products, which x86 runs at two to four times the rate of floats.
 
-Rows and centres are taken about a common middle and rounded to integer vectors of length at most `_LENGTH`,
+Rows and centres are taken about a common middle and rounded to integer vectors of length at most `LENGTH`,
 so that no product overflows. The centres whose scores are nearer to a row's best than all the rounding could
 explain are then measured directly, so the labels are those of a full search.
 """
@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 
 from gpuclust.backends.dense import read_only
 from gpuclust.backends.numba import simd, vectors
-from gpuclust.backends.numba.jit import CPU_FEATURES, helper, kernel, scratch
+from gpuclust.backends.numba.jit import CPU_FEATURES, helper, inlined, kernel, scratch
 from gpuclust.backends.numba.nearest import nearest_listed, outspent, tie_errors
 from gpuclust.backends.numba.simd import (
     bits,
@@ -41,7 +41,9 @@ from gpuclust.backends.numba.tiles import fill_tile, read_ahead
 WIDTH = simd.lane_count(np.dtype(np.int32))
 MOST_FEATURES = 4096 if "+avx2" in CPU_FEATURES else 0
 """With more, rounding leaves too many close calls. Other processors gain nothing from integers."""
-_LENGTH = 32000.0
+LENGTH = 32000.0
+LESS_UNIT = 0.5 / 63_000
+"""No offset exceeds a half. The rest of the 16 bits is room for the rounding of `MOST_FEATURES` terms."""
 _INSTRUCTION = "x86.avx512.pmaddw.d.512" if "+avx512bw" in CPU_FEATURES else "x86.avx2.pmadd.wd"
 
 
@@ -66,7 +68,7 @@ def _add_products(typing: Any, sums: Any, pairs: Any, pair: Any) -> Any:
 
 
 @helper
-def _round_rows(
+def round_rows(
     rows: np.ndarray, first: int, middle: np.ndarray, lost: float, lengths: np.ndarray, halves: np.ndarray
 ) -> None:
     """Write the lengths of `WIDTH` rows from `first` on, and their rounded features, padded to pairs."""
@@ -83,7 +85,7 @@ def _round_rows(
             squares = fma(x, x, squares)
         lengths[row] = np.sqrt(total(squares) + lost)  # by underflow, at most
     for row in range(first, min(first + WIDTH, len(rows))):
-        factor, at = splat(rows, _LENGTH / item(lengths, row)), (row - first) * (d + d % 2)
+        factor, at = splat(rows, LENGTH / item(lengths, row)), (row - first) * (d + d % 2)
         for f in range(0, whole, width):
             store(halves, at + f, simd.rounded((load(rows, row * d + f) - load(middle, f)) * factor))
         last = load_first(rows, row * d + whole, d - whole, rows) - last_middle
@@ -91,9 +93,7 @@ def _round_rows(
 
 
 @helper
-def _round_centers(
-    centers: np.ndarray, middle: np.ndarray, rounded: np.ndarray, offsets: np.ndarray
-) -> float:
+def round_centers(centers: np.ndarray, middle: np.ndarray, rounded: np.ndarray, offsets: np.ndarray) -> float:
     """Write int16 centres, and half their squared lengths in units of the longest. Return that length."""
     d, longest = centers.shape[1], 0.0
     wide = widen(splat(centers, 0))
@@ -105,7 +105,7 @@ def _round_centers(
                 squares = fma(x, x, squares)
                 if last_pass:
                     store_first(
-                        rounded, j * rounded.shape[1] + f, simd.rounded(x * (_LENGTH / longest)), d - f
+                        rounded, j * rounded.shape[1] + f, simd.rounded(x * (LENGTH / longest)), d - f
                     )
             if last_pass:
                 offsets[j] = total(squares) / longest / longest / 2
@@ -115,10 +115,19 @@ def _round_centers(
 
 
 @helper
-def _score_tile(
-    pairs: np.ndarray, at: int, centers: np.ndarray, offsets: np.ndarray, slope: Any, scores: np.ndarray
+def score_tile(
+    pairs: np.ndarray,
+    at: int,
+    centers: np.ndarray,
+    offsets: np.ndarray,
+    slope: Any,
+    scores: np.ndarray,
+    less: Any,
 ) -> Any:
-    """Write a vector of `scores` for each centre. Return the best centres, and the two best scores."""
+    """Write a vector of `scores` for each centre. Return the best centres, and the two best scores.
+
+    `less` is None, or has 16-bit multiples of `LESS_UNIT` to take off the scores: a vector for two centres.
+    """
     depth = centers.shape[1]
     best = second = splat(offsets, np.inf)
     label = splat(offsets, 0)
@@ -136,11 +145,23 @@ def _score_tile(
         four = a, b, c, e
         for step in range(4):
             score = fma(splat(offsets, four[step]), slope, item(offsets, first + step))
+            if less is not None:
+                both = load(less, (first + step) // 2 * WIDTH)
+                score = fma(splat(offsets, both >> 16 if step % 2 else both & 0xFFFF), -LESS_UNIT, score)
             store(scores, (first + step) * WIDTH, score)
             second = minimum(second, maximum(score, best))
             label = where(score < best, first + step, label)
             best = minimum(score, best)
     return label, best, second
+
+
+@inlined
+def score_gap(length: Any, depth: int, tile_rounding: float) -> Any:
+    """Return how far apart two scores of a row of this `length` can be, if a tile orders them otherwise."""
+    # Each rounded vector is off by at most half a unit a feature. The rest covers float32 arithmetic.
+    rounding = 2.02 * np.sqrt(2 * depth) / LENGTH + 4e-6
+    # A score is half a squared distance, which a tile would round too.
+    return fma(length, rounding, (length + 1) * (length + 1) * (tile_rounding / 2) + 2e-6)
 
 
 @kernel
@@ -167,20 +188,17 @@ def _screen(
     """
     (k, depth), spent = points.shape, 0
     offsets[k] = offsets[k + 1] = offsets[k + 2] = np.inf
-    longest = _round_centers(centers, middle, point_halves, offsets)
+    longest = round_centers(centers, middle, point_halves, offsets)
     contenders, their_lanes, listed = lists[0], lists[1], lists[2]
-    # Each rounded vector is off by at most half a unit a feature. The rest covers float32 arithmetic.
-    rounding = 2.02 * np.sqrt(2 * depth) / _LENGTH + 4e-6
     for first in range(0, len(rows), WIDTH):
         count, at = len(rows) - first, first * depth if len(pairs) > WIDTH * depth else 0
         if item(lengths, first) == 0:
-            _round_rows(rows, first, middle, errors[1], lengths, halves)
+            round_rows(rows, first, middle, errors[1], lengths, halves)
             fill_tile(words, 0, pairs, at)
         length = splat(offsets, load_first(lengths, first, count, widen(splat(offsets, 0))) / longest)
-        label, best, second = _score_tile(pairs, at, points, offsets, length * (-1 / _LENGTH**2), scores)
+        label, best, second = score_tile(pairs, at, points, offsets, length * (-1 / LENGTH**2), scores, None)
         store_first(labels, first, label, count)
-        # A score is half a squared distance, which a tile would round too.
-        limit = best + fma(length, rounding, (length + 1) * (length + 1) * (errors[0] / 2) + 2e-6)
+        limit = best + score_gap(length, depth, errors[0])
         open_lanes, found = ~bits(second > limit) & ((1 << min(count, WIDTH)) - 1), 0
         for center in range(k if open_lanes else 0):
             near = ~bits(load(scores, center * WIDTH) > limit) & open_lanes

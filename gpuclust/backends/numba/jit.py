@@ -17,25 +17,8 @@ from numba.core.codegen import get_host_cpu_features
 from gpuclust.host.threads import run_uninterrupted
 
 CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-# Numba's cache misses edits to callees in other files, so the shared callees' text is part of each name.
-_CALLEES = zlib.crc32(
-    b"".join(
-        Path(__file__).with_name(f"{name}.py").read_bytes()
-        for name in [
-            "vectors",
-            "simd",
-            "power",
-            "tiles",
-            "nearest",
-            "boxes",
-            "narrow",
-            "fuzzy",
-            "seeding",
-            "team",
-            "update",
-        ]
-    )
-)
+# Numba's cache misses edits to callees in other files, so the text of all loops is part of each name.
+_CALLEES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 # Without the runtime, passing an array to a helper costs no reference counting. Wrappers cost compile time.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _CALLEE_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True}

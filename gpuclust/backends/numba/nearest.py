@@ -217,9 +217,24 @@ def add_row(rows: np.ndarray, row: int, weight: float, sums: np.ndarray, label: 
 
 
 @inlined
-def _moved(labels: np.ndarray, new_labels: np.ndarray, first: int) -> int:
+def moved_lanes(labels: np.ndarray, new_labels: np.ndarray, first: int) -> int:
+    """Return which of a vector of labels differ, as `bits`."""
     count = len(labels) - first
     return bits(load_first(labels, first, count, labels) != load_first(new_labels, first, count, labels))
+
+
+@inlined
+def prefetch_moved(
+    rows: np.ndarray, labels: np.ndarray, new_labels: np.ndarray, start: int, stop: int
+) -> None:
+    """Ask for the rows of a range that moved. Bounds and screens label rows without reading them."""
+    d = rows.shape[1]
+    for first in range(start, stop if d >= 8 and item(labels, start) >= 0 else start, lanes(labels)):
+        moved = moved_lanes(labels, new_labels, first)
+        while moved:
+            for f in range(0, min(d + 4, 128), per_line(rows)):
+                prefetch(rows, (first + lowest_bit(moved)) * d + f)
+            moved &= moved - 1
 
 
 @kernel
@@ -230,20 +245,13 @@ def move_rows(
 
     Label -1 is no cluster. With empty `labels`, every row is just added.
     """
-    d = rows.shape[1]
     for row in range(len(labels), len(rows)):
         add_row(rows, row, item(weights, row) if len(weights) else 1.0, sums, item(new_labels, row))
     for start in range(0, len(labels), 512):
         stop = min(start + 512, len(rows))
-        # Bounds label rows without reading them, so the ones that moved are not in cache yet.
-        for first in range(start, stop if d >= 8 and item(labels, start) >= 0 else start, lanes(labels)):
-            moved = _moved(labels, new_labels, first)
-            while moved:
-                for f in range(0, min(d + 4, 128), per_line(rows)):
-                    prefetch(rows, (first + lowest_bit(moved)) * d + f)
-                moved &= moved - 1
+        prefetch_moved(rows, labels, new_labels, start, stop)
         for first in range(start, stop, lanes(labels)):
-            moved = _moved(labels, new_labels, first)
+            moved = moved_lanes(labels, new_labels, first)
             while moved:
                 row = first + lowest_bit(moved)
                 moved &= moved - 1

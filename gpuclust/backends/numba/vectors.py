@@ -1,7 +1,8 @@
 """A SIMD vector type for Numba, its operators, and the LLVM code that its functions are built from.
 
 A vector fills two of the machine's registers. It supports ``+ - * /``, ``abs`` and comparisons, with
-another vector or a scalar. A comparison gives a mask, which supports ``& |``.
+another vector or a scalar. A comparison gives a mask, which supports ``& |``. Integer vectors also have
+an unsigned ``>>``.
 """
 
 import operator
@@ -141,6 +142,7 @@ _define_operator((operator.mul, operator.imul), arithmetic("mul"))
 _define_operator((operator.truediv, operator.itruediv), arithmetic("div"))
 _define_operator((operator.and_, operator.iand), lambda builder, a, b: builder.and_(a, b))
 _define_operator((operator.or_, operator.ior), lambda builder, a, b: builder.or_(a, b))
+_define_operator((operator.rshift,), lambda builder, a, b: builder.lshr(a, b))
 for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _define_operator((getattr(operator, _name),), _comparison(_sign), gives_mask=True)
 type_callable(abs)(lambda context: lambda value: value if isinstance(value, Vector) else None)

@@ -1,0 +1,164 @@
+"""Lloyd's algorithm and fuzzy c-means on small dense data, by a team of threads inside one kernel."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.dense import Block, DenseSource
+from gpuclust.backends.numba import fuzzy, nearest
+from gpuclust.backends.numba.centers import loop_weights, row_work
+from gpuclust.backends.numba.filtering import Filter
+from gpuclust.backends.numba.jit import called, kernel, scratch
+from gpuclust.backends.numba.labelling import Labeller, tile_cost
+from gpuclust.backends.numba.lloyd import LloydRun, is_bounded
+from gpuclust.backends.numba.simd import lane_count
+from gpuclust.backends.numba.team import claim, end_round, is_last
+from gpuclust.backends.numba.team_run import (
+    CALL_WORK,
+    PHASE,
+    STEP_WORK,
+    TAKEN,
+    TeamRun,
+    clear,
+    is_small,
+    latest,
+    merge_parts,
+    stalls,
+    take_step,
+    task_tables,
+)
+from gpuclust.backends.steps.runs import Run, Stopping, start_fuzzy, start_lloyd
+
+_CHUNK = 2048
+"""Rows that stay in cache from being labelled to being summed."""
+
+_nearest_centers, _move_rows = called(nearest.nearest_centers), called(nearest.move_rows)
+_apply_moves, _add_pulls = called(nearest.apply_moves), called(fuzzy.add_pulls)
+
+
+@kernel
+def _lloyd_steps(
+    board: np.ndarray,
+    home: int,
+    rule: Any,
+    path: np.ndarray,
+    progress: np.ndarray,
+    source: Any,
+    state: Any,
+    spare: Any,
+) -> None:
+    """In phase 1 the rows are summed afresh, as the running sums have lost too many digits."""
+    (rows, weights, edges, parts), (labels, sums, peaks), (found, tile) = source, state, spare
+    while True:
+        task = claim(board, home)
+        if task < 0:
+            return
+        clear(parts[task])
+        for start in range(edges[task], edges[task + 1], len(found)):
+            stop = min(start + len(found), edges[task + 1])
+            _nearest_centers(rows[start:stop], path[latest(path, progress)], found, tile[:0], tile)
+            before = labels[start : start if progress[PHASE] else stop]
+            _move_rows(rows[start:stop], weights[start:stop], before, found, parts[task])
+        if is_last(board):
+            merge_parts(parts, len(sums))
+            progress[PHASE] = _apply_moves(parts[0], sums, peaks)
+            if progress[PHASE]:
+                clear(sums)
+                clear(peaks)
+                end_round(board, True)
+            else:
+                masses = sums[:, -1]
+                end_round(
+                    board, not stalls(masses, progress) and take_step(sums, masses, rule, path, progress)
+                )
+
+
+@kernel
+def _fuzzy_steps(
+    board: np.ndarray,
+    home: int,
+    rule: Any,
+    path: np.ndarray,
+    progress: np.ndarray,
+    source: Any,
+    m: float,
+    objectives: np.ndarray,
+    spare: Any,
+    narrow: Any,
+) -> None:
+    """`objectives` has a row for each step, and a column for each task."""
+    (rows, weights, edges, parts), k = source, path.shape[1]
+    while True:
+        task = claim(board, home)
+        if task < 0:
+            return
+        centers, start, stop = path[latest(path, progress)], edges[task], edges[task + 1]
+        clear(parts[task])
+        objectives[int(progress[TAKEN]), task] = _add_pulls(
+            rows[start:stop], weights[start:stop], centers, m, parts[task, :k], spare, narrow
+        )
+        if is_last(board):
+            merge_parts(parts, k)
+            sums = parts[0, :k]
+            for center in range(k):
+                for f in range(centers.shape[1]):
+                    sums[center, f] += sums[center, -1] * centers[center, f]
+            end_round(board, take_step(sums, sums[:, -1], rule, path, progress))
+
+
+class _DenseRun(TeamRun):
+    def __init__(self, data: DenseSource, batch: np.ndarray, stopping: Stopping, work: float) -> None:
+        edges, parts = task_tables(data.n_rows, work, batch.shape[1], data.n_features + 1)
+        super().__init__(data, batch, stopping, data.n_rows * work, len(parts))
+        self.source = data.whole(), loop_weights(Block(data, slice(0, data.n_rows))), edges, parts
+
+
+class _LloydRun(_DenseRun):
+    def __init__(self, data: DenseSource, batch: np.ndarray, stopping: Stopping) -> None:
+        _, k, d = batch.shape
+        super().__init__(data, batch, stopping, row_work(data, k))
+        for _ in batch:
+            self.states.append((np.full(data.n_rows, -1, np.int32), np.zeros((k, d + 1)), np.zeros((k, 2))))
+
+    def join(self, start: int, board: np.ndarray, home: int, *steps: Any) -> None:
+        dtype = self.centers.dtype
+        spare = np.empty(_CHUNK, np.int32), scratch(lane_count(dtype) * self.data.n_features, dtype)
+        _lloyd_steps(board, home, *steps, self.source, self.states[start], spare)
+
+
+class _FuzzyRun(_DenseRun):
+    def __init__(self, data: DenseSource, batch: np.ndarray, m: float, stopping: Stopping) -> None:
+        super().__init__(data, batch, stopping, row_work(data, 4 * batch.shape[1]))
+        self.m = float(m)
+
+    def most_steps(self, start: int) -> int:
+        # The caller watches for a collapse, above all early on.
+        return min(super().most_steps(start), 8 + 2 * int(self.n_iter[start]))
+
+    def take_steps(self, start: int, most: int) -> int:
+        self.terms = np.empty((most, self.tasks))
+        taken = super().take_steps(start, most)
+        self.objectives[start] += self.terms[:taken].sum(axis=1).tolist()
+        return taken
+
+    def join(self, start: int, board: np.ndarray, home: int, *steps: Any) -> None:
+        buffers = fuzzy.pull_buffers(self.centers.shape[1], self.data.n_features, self.m, self.centers.dtype)
+        _fuzzy_steps(board, home, *steps, self.source, self.m, self.terms, *buffers)
+
+
+@start_lloyd.on("numba")
+def lloyd_run(data: DenseSource, batch: np.ndarray, stopping: Stopping) -> Run:
+    if is_small(data):
+        _, k, d = batch.shape
+        # Over a short run, bounds spare about a quarter of the distances.
+        least = Labeller(data).cheapest(k, kept=True)[1] * (0.75 if is_bounded(data, k, stopping) else 1)
+        if data.n_rows * max(tile_cost(k, d, batch.dtype) - least, 2 * Filter.saving(data, k)) <= STEP_WORK:
+            return _LloydRun(data, batch, stopping)
+    return LloydRun(data, batch, stopping)
+
+
+@start_fuzzy.on("numba")
+def fuzzy_run(data: DenseSource, batch: np.ndarray, m: float, stopping: Stopping) -> Run:
+    if is_small(data) and data.n_rows * row_work(data, 4 * batch.shape[1]) < CALL_WORK:
+        return _FuzzyRun(data, batch, m, stopping)
+    return start_fuzzy.definition(data, batch, m, stopping)
