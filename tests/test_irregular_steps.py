@@ -7,7 +7,7 @@ import pytest
 from scipy.sparse import csr_array
 
 from gpuclust.algorithms.kmeans.lloyd import lloyd
-from gpuclust.backends.gapped import GappedSource
+from gpuclust.backends.gapped import GappedSource, gaps_of
 from gpuclust.backends.numba.gapped_lloyd import GappedStart, GappedTeamRun
 from gpuclust.backends.numba.gapped_screen import GappedScreen
 from gpuclust.backends.numba.integer_screen import MOST_FEATURES
@@ -95,3 +95,32 @@ def test_a_team_takes_the_gapped_steps_of_the_definition_over_several_calls(metr
     assert limit.called
     assert_close(np.array(found.paths[0]), np.array(reference.paths[0]), 1e-9, 1e-12)
     assert_close(np.array(found.paths[1][:19]), np.array(reference.paths[1]), 1e-9, 1e-12)
+
+
+def test_gapped_rows_move_only_among_their_candidates():
+    X, weights = blobs(900, 21, 3, spread=4)[0], np.random.default_rng(0).uniform(0, 2, 900)
+    dense, data = (open_data(X, backend=name, sample_weight=weights) for name in ("numpy", "numba"))
+    centers = (X[:11] + X[11:22] + X[-11:]) / 3
+    labels, few = dense.run(label_rows, centers), (np.arange(11)[:, None] + [0, 3, 4]).astype(np.int32) % 11
+    masses = np.where(np.bincount(labels, minlength=11) > 0, np.bincount(labels, weights, 11), np.inf)
+    labels = (labels + 1) % 11
+    found, expected = (
+        rows.run(move_locally, labels, few, centers, masses) for rows in (GappedSource(data), dense)
+    )
+    assert np.array_equal(found[0], expected[0]) and (found[0] != labels).any()
+    assert_close(found[2], expected[2])
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation"])
+def test_the_compiled_scan_of_gaps_is_the_definition(metric, order):
+    X = np.random.default_rng(0).choice([np.nan, np.nan, 0, 1e-30, -2], (700, 5)).astype(np.float32, order)
+    X[:, 3] = np.nan
+    for bad_cell in (None, (400, 2)):
+        ours, expected = (gaps_of(X, 0, metric, name) for name in ("numba", "numpy"))
+        assert np.array_equal(ours.void, expected.void) and len(ours.void)
+        assert ours.extent.bad_cell == expected.extent.bad_cell == bad_cell and ours.extent.has_tiny
+        assert np.array_equal(
+            [ours.extent.low, ours.extent.high], [expected.extent.low, expected.extent.high]
+        )
+        X[400, 2] = -np.inf

@@ -16,7 +16,7 @@ from gpuclust.backends.index_records import one_hot
 from gpuclust.backends.irregular import CANCELLED, HostPasses, IrregularSource, Passes
 from gpuclust.backends.records import CenterSums, Extent, GappedSums
 from gpuclust.backends.source import Source
-from gpuclust.backends.space import ROW_METRICS, TINY
+from gpuclust.backends.space import TINY
 from gpuclust.backends.step import Composite, Step, Versioned, reduction
 from gpuclust.backends.steps.centers import center_sums
 from gpuclust.backends.steps.scan import widened
@@ -42,27 +42,36 @@ class Gaps:
         return Gaps(self.extent.merge(later.extent), np.concatenate([self.void, later.void]))
 
 
-def gaps_of(values: np.ndarray, first_row: int, metric: str) -> Gaps:
-    """Scan some of the user's rows."""
-    values = widened.definition(values)
+@Versioned
+def observed_extent(values: np.ndarray) -> Extent:
+    """Return the ranges of the columns' observed values."""
     low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-    sizes = np.abs(values)
-    tiny = values.dtype == np.float32 and bool(((sizes < TINY) & (sizes > 0)).any())
-    extent = Extent(low.astype(float), high.astype(float), has_tiny=tiny)
-    if np.isneginf(low).any() or np.isposinf(high).any():
+    tiny = values.dtype == np.float32 and bool((((sizes := np.abs(values)) < TINY) & (sizes > 0)).any())
+    return Extent(low.astype(float), high.astype(float), has_tiny=tiny)
+
+
+@Versioned
+def usable_rows(values: np.ndarray, metric: str) -> np.ndarray:
+    """Return which rows have something to compare."""
+    if metric == "correlation":
+        return np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
+    return np.einsum("ij->i", np.abs(values) > 0 if metric == "cosine" else values == values)
+
+
+def gaps_of(values: np.ndarray, first_row: int, metric: str, backend: str = "numpy") -> Gaps:
+    """Scan some of the user's rows."""
+    values = widened.definition(values)  # the compiled one does not tell NaN from infinity
+    extent = observed_extent[backend](values)
+    if not extent.is_finite:
         row, column = divmod(int(np.isinf(values).argmax()), values.shape[1])
         extent.bad_cell = (first_row + row, column)
-    if metric == "correlation":
-        usable = np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
-    else:
-        usable = np.einsum("ij->i", sizes > 0 if metric in ROW_METRICS else sizes >= 0)
-    return Gaps(extent, first_row + np.flatnonzero(~usable))
+    return Gaps(extent, first_row + np.flatnonzero(~usable_rows[backend](values, metric)))
 
 
-@reduction(lambda data, _: data.ranges(data.n_features))
+@reduction(lambda data, _: data.ranges(data.n_features, 1 << 20))
 def scan_gaps(block: Block, metric: str) -> Gaps:
     """Find the observed values' range, any infinity, and the rows with nothing to compare."""
-    return gaps_of(block.source.values[block.span], block.first_row, metric)
+    return gaps_of(block.source.values[block.span], block.first_row, metric, block.backend)
 
 
 def column_sums(data: Source) -> GappedSums:

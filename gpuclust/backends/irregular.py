@@ -53,6 +53,12 @@ class Passes(ABC):
     def fuzzy_sums(self, centers: np.ndarray, m: float) -> FuzzySums:
         """Take one start's sums of an iteration of fuzzy c-means."""
 
+    def move_locally(
+        self, labels: np.ndarray, candidates: np.ndarray, centers: np.ndarray, masses: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """Return `nearest` by Hartigan's rule. It may choose among all centres, if that is no slower."""
+        return self.nearest(centers, candidates[labels, 0].astype(np.int32), masses)
+
     def nearest_sums(self, centers: np.ndarray) -> CenterSums:
         """Assign the rows, and sum them by cluster."""
         return self.label_sums(self.nearest(centers)[0], len(centers))
@@ -278,8 +284,7 @@ def seed_plus_plus(data: IrregularSource, draws: np.ndarray) -> np.ndarray:
 def move_locally(
     data: IrregularSource, labels: np.ndarray, candidates: np.ndarray, centers: np.ndarray, masses: np.ndarray
 ) -> tuple[np.ndarray, CenterSums, float]:
-    """Every centre is a candidate: picking some out of each column would take longer than meeting all."""
-    moved, squares = data.passes.nearest(centers, candidates[labels, 0].astype(np.int32), masses)
+    moved, squares = data.passes.move_locally(labels, candidates, centers, masses)
     sums = data.passes.label_sums(moved, len(centers)).completed(centers[None])
     cost = np.fmax(squares, 0) if data.weights is None else np.fmax(squares, 0) * data.weights
     return moved, CenterSums(sums.weight[0], sums.total[0]), float(cost.sum())

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuclust.backends import gapped
 from gpuclust.backends.dense import DenseSource, read_only
+from gpuclust.backends.index_records import rows_by_label
 from gpuclust.backends.numba.centers import center_ranges, row_work
 from gpuclust.backends.numba.gapped_lloyd import GappedStart, GappedTeamRun
 from gpuclust.backends.numba.gapped_screen import suits_screen
@@ -19,8 +20,9 @@ from gpuclust.backends.numba.gapped_tiles import (
     to_four,
     unpadded,
 )
-from gpuclust.backends.numba.jit import kernel, scratch
+from gpuclust.backends.numba.jit import called, kernel, scratch
 from gpuclust.backends.numba.power import power
+from gpuclust.backends.numba.regrouping import over_clusters
 from gpuclust.backends.numba.simd import (
     fma,
     item,
@@ -42,6 +44,7 @@ from gpuclust.backends.numba.team_run import STEP_WORK, is_small
 from gpuclust.backends.numba.tiles import fill_tile
 from gpuclust.backends.records import GappedSums
 from gpuclust.backends.source import Source
+from gpuclust.backends.steps.regrouping import inverse_masses
 from gpuclust.backends.steps.runs import Run, Stopping
 from gpuclust.host.threads import fold, for_each
 
@@ -86,6 +89,55 @@ def _measure(
         if len(labels):
             store_first(labels, first, label, count)
             store_first(out, first, chosen * factor, count)
+
+
+_called_measure = called(_measure)
+
+
+@kernel
+def _move_locally(
+    rows: np.ndarray,
+    at: np.ndarray,
+    weights: np.ndarray,
+    bounds: np.ndarray,
+    candidates: np.ndarray,
+    centers: np.ndarray,
+    per_mass: np.ndarray,
+    spare: Any,
+    moved: np.ndarray,
+    squares: np.ndarray,
+) -> None:
+    """Do `_measure` for each cluster's rows, which are copied a few at a time, against its candidates."""
+    gathered, negated, their_per_mass, own, tile, masks = spare
+    for cluster in range(len(bounds) - 1):
+        choices = candidates[cluster]
+        for rank in range(len(choices) if bounds[cluster] < bounds[cluster + 1] else 0):
+            their_per_mass[rank], center, point = (
+                per_mass[choices[rank]],
+                centers[choices[rank]],
+                negated[rank],
+            )
+            for f in range(len(point)):
+                point[f] = -center[f]
+        for start in range(bounds[cluster], bounds[cluster + 1], len(gathered)):
+            stop = min(start + len(gathered), bounds[cluster + 1])
+            for place in range(start, stop):
+                row, copy = rows[at[place]], gathered[place - start]
+                for f in range(len(row)):
+                    copy[f] = row[f]
+            _called_measure(
+                gathered[: stop - start],
+                negated,
+                tile,
+                masks,
+                weights[start:stop],
+                own,
+                their_per_mass,
+                moved[start:stop],
+                squares[start:stop],
+            )
+            for place in range(start, stop):
+                moved[place] = choices[moved[place]]
 
 
 @kernel
@@ -198,6 +250,25 @@ class GappedPasses(gapped.NumpyPasses):
             self.ranges(len(centers)),
         )
         return labels, squares
+
+    def move_locally(
+        self, labels: np.ndarray, candidates: np.ndarray, centers: np.ndarray, masses: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        # Rows with nothing to compare have no label yet, and no weight.
+        (order, bounds), count = rows_by_label(np.maximum(labels, 0), len(candidates)), candidates.shape[1]
+        moved, squares = np.empty(len(order), np.int32), np.empty(len(order))
+        points = read_only(centers), inverse_masses(masses, self.dtype)
+
+        def move(clusters: slice, places: slice, *rows: np.ndarray) -> None:
+            copies = np.empty((4 * self.width, self.d), self.dtype), np.empty((count, self.d), self.dtype)
+            own = np.empty(count, self.dtype), np.zeros(4 * self.width, np.int32)
+            spare = *copies, *own, *self._tiles(self.d * self.width)
+            _move_locally(*rows, candidates[clusters], *points, spare, moved[places], squares[places])
+
+        self.data.cache_working_copy()
+        over_clusters(self.data, order, bounds, count, move)
+        moved[order], squares[order] = moved.copy(), squares.copy()
+        return moved, squares
 
     def own_squares(self, labels: np.ndarray, points: np.ndarray) -> np.ndarray:
         out = np.empty(len(labels))

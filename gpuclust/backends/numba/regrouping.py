@@ -202,7 +202,7 @@ def _add_rows(
             add_row(rows, at[place], weights[place], sums, cluster)
 
 
-def _over_clusters(
+def over_clusters(
     data: DenseSource, order: np.ndarray, bounds: np.ndarray, k: int, work: Callable[..., Any]
 ) -> None:
     """Call ``work(clusters, places, rows, at, weights, bounds)`` on groups of clusters, on all threads.
@@ -237,7 +237,7 @@ def cut_clusters(data: DenseSource, labels: np.ndarray, centers: np.ndarray) -> 
         spare[:] = 0
         _cut(*rows, read_only(centers[clusters]), spare, out[clusters])
 
-    _over_clusters(data, *rows_by_label(labels, k), 64, work)
+    over_clusters(data, *rows_by_label(labels, k), 64, work)
     return Cuts(*out.swapaxes(0, 1))
 
 
@@ -255,12 +255,12 @@ def move_locally(
         choices = padded[clusters], read_only(centers), per_mass[clusters]
         costs[clusters.start] = _move(*rows, *choices, *spare, moved[places], sums[clusters])
 
-    _over_clusters(data, order, bounds, width, move)
+    over_clusters(data, order, bounds, width, move)
     if not np.array_equal(candidates[:, 0], np.arange(k)):  # the clusters have new numbers
         sums = one_hot(candidates[:, 0].copy(), np.ones(len(sums)), k) @ sums
     movers = np.flatnonzero(moved != np.repeat(candidates[:, 0], np.diff(bounds)))
     by_target, bounds = rows_by_label(moved[movers], k)
-    _over_clusters(
+    over_clusters(
         data, order[movers[by_target]], bounds, 8, lambda clusters, _, *rows: _add_rows(*rows, sums[clusters])
     )
     labels = np.empty_like(labels)

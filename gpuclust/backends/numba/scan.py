@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from gpuclust.backends import dense
+from gpuclust.backends import gapped as gaps
 from gpuclust.backends.dense import read_only
 from gpuclust.backends.numba.jit import helper, kernel, scratch
 from gpuclust.backends.numba.simd import (
@@ -60,8 +61,13 @@ def _fold_bounds(values: np.ndarray, stride: int, length: int, bounds: np.ndarra
 
 
 @kernel
-def _write_extent(values: np.ndarray, stride: int, length: int, bounds: np.ndarray, out: np.ndarray) -> bool:
-    """Write the (2, d) least and greatest values of `_fold_bounds`, and return whether any is tiny."""
+def _write_extent(
+    values: np.ndarray, stride: int, length: int, gapped: bool, bounds: np.ndarray, out: np.ndarray
+) -> bool:
+    """Write the (2, d) least and greatest values of `_fold_bounds`, and return whether any is tiny.
+
+    They are NaN if any value is not finite, unless the values are `gapped`.
+    """
     (runs, _, period), d = bounds.shape, out.shape[1]
     for run in range(runs):
         for at in range(period):
@@ -72,7 +78,7 @@ def _write_extent(values: np.ndarray, stride: int, length: int, bounds: np.ndarr
         low, high = np.inf, -np.inf
         for at in range(first, period, step):
             low, high = min(low, bounds[run, 0, at]), max(high, bounds[run, 1, at])
-        out[0, f], out[1, f] = low + fault, high + fault
+        out[0, f], out[1, f] = (low, high) if gapped else (low + fault, high + fault)
     return has_tiny
 
 
@@ -151,8 +157,7 @@ def write_working(space: Space, values: np.ndarray, out: np.ndarray) -> None:
         dense.write_working.definition(space, values, out)
 
 
-@steps.extent_of.on("numba")
-def extent_of(values: np.ndarray) -> Extent:
+def _extent(values: np.ndarray, gapped: bool) -> Extent | None:
     (n, d), width = values.shape, lane_count(values.dtype)
     # A period of whole vectors is the fastest, as no load then overlaps the last store.
     folds = width // math.gcd(d, width) if d < 64 else 1
@@ -162,7 +167,39 @@ def extent_of(values: np.ndarray) -> Extent:
     elif columns := _by_column(values):
         runs, shape = (*columns, n), (d, 2, _LEAST_COLUMN)
     else:
-        return steps.extent_of.definition(values)
+        return None
     out = np.empty((2, d))
-    has_tiny = _write_extent(*runs, scratch(math.prod(shape), values.dtype).reshape(shape), out)
+    has_tiny = _write_extent(*runs, gapped, scratch(math.prod(shape), values.dtype).reshape(shape), out)
     return Extent(out[0], out[1], has_tiny=has_tiny)
+
+
+@steps.extent_of.on("numba")
+def extent_of(values: np.ndarray) -> Extent:
+    return _extent(values, False) or steps.extent_of.definition(values)
+
+
+@gaps.observed_extent.on("numba")
+def observed_extent(values: np.ndarray) -> Extent:
+    return _extent(values, True) or gaps.observed_extent.definition(values)
+
+
+@kernel
+def _mark_usable(values: np.ndarray, reference: float, centred: bool, usable: np.ndarray) -> None:
+    """Mark the rows with an observed value other than `reference` or, if `centred`, than their first."""
+    for row in range(len(values)):
+        first = np.nan if centred else reference
+        for value in values[row]:
+            if centred and np.isnan(first):
+                first = value
+            elif not np.isnan(value) and value != first:
+                usable[row] = True
+                break
+
+
+@gaps.usable_rows.on("numba")
+def usable_rows(values: np.ndarray, metric: str) -> np.ndarray:
+    if not (values.flags.c_contiguous and values.flags.aligned):
+        return gaps.usable_rows.definition(values, metric)
+    usable = np.zeros(len(values), np.bool_)
+    _mark_usable(read_only(values), 0.0 if metric == "cosine" else np.nan, metric == "correlation", usable)
+    return usable

@@ -39,7 +39,8 @@ def scan(block: Block, metric: str) -> Extent:
     values = widened[block.backend](block.source.values[block.span])
     extent = extent_of[block.backend](values)
     if not extent.is_finite:
-        row, column = divmod(int(np.isfinite(values).argmin()), values.shape[1])
+        early = values[:64] if not np.isfinite(values[:64]).all() else values  # as in gapped data
+        row, column = divmod(int(np.isfinite(early).argmin()), values.shape[1])
         extent.bad_cell = (block.first_row + row, column)
     elif metric in ROW_METRICS:
         varied = (values != (0 if metric == "cosine" else values[:, :1])).any(axis=1)
