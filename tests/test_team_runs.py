@@ -11,7 +11,7 @@ from gpuclust.backends.numba import team
 from gpuclust.backends.steps.fuzzy import fuzzy_sums
 from gpuclust.backends.steps.runs import HostRun, Status, Stopping, start_fuzzy
 from gpuclust.inputs.opening import open_data
-from tests.helpers import assert_close, blobs
+from tests.helpers import assert_close, blobs, topics
 
 
 def opened(X, metric, weighted):
@@ -85,3 +85,23 @@ def test_no_bit_depends_on_the_members_or_on_other_teams(kind, monkeypatch):
     with ThreadPoolExecutor(6) as pool:  # with more threads than cores, members wait too long and leave
         found.update(pool.map(fit, range(24)))
     assert len(found) == 1
+
+
+@pytest.mark.parametrize(
+    ("k", "metric", "weighted"), [(3, "cosine", True), (7, "euclidean", False), (21, "cosine", False)]
+)
+def test_sparse_rows_take_the_steps_of_the_definition(k, metric, weighted):
+    rows = topics(6_001, 900, 12, words=5)[0].astype(np.float64)
+    weights = np.random.default_rng(1).integers(0, 4, 6_001) if weighted else None
+    sources = [
+        open_data(rows, backend=name, metric=metric, sample_weight=weights) for name in ("numba", "numpy")
+    ]
+    batch = (
+        sources[0]
+        .space.centers_from_means(np.random.default_rng(0).random((2 * k, 900)) / 30)
+        .reshape(2, k, -1)
+    )
+    batch[1, 2] = batch[1, 1]  # an empty cluster
+    ours, expected = (lloyd(data, batch, Stopping(9, -1.0)) for data in sources)
+    assert not isinstance(ours, HostRun) and ours.n_iter.tolist() == [9, 9]
+    assert_close(ours.centers, expected.centers, 1e-10, 1e-13)

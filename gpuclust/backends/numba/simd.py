@@ -65,6 +65,13 @@ def splat(typing: Any, like: Any, value: Any) -> Any:
 
 
 @intrinsic
+def short_zeros(typing: Any, array: Any, size: Any) -> Any:
+    """Return a vector of zeros in an array's dtype, with as many lanes as the tuple `size` is long."""
+    vector = Vector(array.dtype, len(size))
+    return vector(array, size), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
+
+
+@intrinsic
 def lane_numbers(typing: Any, like: Any) -> Any:
     """Return 0, 1, 2, ... as a vector of the type of `like`."""
     vector = shaped_like(like)
