@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 from gpuclust import KMeans
 from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.backends.dense import Block, read_only
+from gpuclust.backends.numba.byte_screen import screen_bytes
 from gpuclust.backends.numba.filtering import Filter
 from gpuclust.backends.numba.integer_screen import MOST_FEATURES, WIDTH, RoundedRows
 from gpuclust.backends.numba.labelling import Labeller, Route, own_squares, search
@@ -174,8 +175,10 @@ def test_running_sums_survive_a_huge_row_passing_through(backend):
 @pytest.mark.skipif(not MOST_FEATURES, reason="the screen needs AVX2")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("d", [16, 47, 300])
-@pytest.mark.parametrize("shape", ["uniform", "grid", "heavy tails", "far apart", "near ties"])
-def test_the_integer_screen_changes_no_label(shape, d, dtype):
+@pytest.mark.parametrize(
+    "shape", ["uniform", "grid", "heavy tails", "far apart", "near ties", "parallel", "spikes"]
+)
+def test_the_integer_screens_change_no_label(shape, d, dtype):
     rng = np.random.default_rng(d)
     X = {
         "uniform": lambda: rng.random((3001, d)),
@@ -183,6 +186,11 @@ def test_the_integer_screen_changes_no_label(shape, d, dtype):
         "heavy tails": lambda: rng.standard_cauchy((3001, d)) ** 3,
         "far apart": lambda: rng.random((3001, d)) + 1e5 * rng.integers(0, 3, (3001, 1)),
         "near ties": lambda: rng.random((3001, d)),
+        # These bring the 16-bit sums, and the pairs of 8-bit products, to their limits.
+        "parallel": lambda: rng.choice([-1, 1], (3001, 1)) * (1 + rng.random((3001, d)) / 100),
+        "spikes": lambda: (
+            rng.choice([-1, 1], (3001, 1)) * (np.arange(d) // 2 == rng.integers(0, d // 2, (3001, 1)))
+        ),
     }[shape]().astype(dtype)
     centers = X[:70].copy()
     if shape == "near ties":
@@ -194,11 +202,31 @@ def test_the_integer_screen_changes_no_label(shape, d, dtype):
         tile = slice(first, first + WIDTH)
         RoundedRows.blank(WIDTH, rows, kept=False).screen(rows[tile], centers, labels[tile])
     assert np.array_equal(labels, expected)
+    for first in range(0, len(X), WIDTH):
+        tile = slice(first, first + WIDTH)
+        assert screen_bytes(rows[tile], centers, labels[tile]) == len(rows[tile])
+    assert np.array_equal(labels, expected)
     done = RoundedRows.blank(len(X), rows, kept=False).screen(rows, centers, labels)
     assert shape != "uniform" or done == len(X)
     data = open_data(X, backend="numba")
     data.kept(Labeller).keep_rounded(data, len(centers), passes=100)
     assert np.array_equal(data.run(label_rows, data.space.centers_to_working(centers)), expected)
+
+
+@pytest.mark.skipif(not MOST_FEATURES, reason="the screen needs AVX2")
+@pytest.mark.parametrize("spread", [0, 1e3])
+def test_bytes_hand_over_where_they_cannot_part_the_centres(spread):
+    rng = np.random.default_rng(0)
+    X = (rng.standard_normal((3000, 200)) + spread * rng.integers(0, 2, (3000, 1))).astype(np.float32)
+    data, centers = open_data(X, backend="numba"), X[:900] * np.float32(0.9999)
+    assert data.kept(Labeller).cheapest(900)[0] is Route.BYTES
+    assert np.array_equal(data.run(label_rows, centers), search(read_only(X), centers)[0])
+    assert data.kept(Labeller).coarsely == (not spread)
+    model = KMeans(900, init=centers, max_iter=1, backend="numba").fit(X)
+    for fault in (np.nan, np.inf):
+        X[2500, 7] = fault
+        with pytest.raises(ValueError, match="row 2500"):
+            model.predict(X)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 FEW_CLUSTERS = 64
 """Up to this many, k-means++ is quick, and meeting every centre costs about as much as meeting candidates."""
+FIRST_ROWS = 64 * FEW_CLUSTERS
+"""These place the `FEW_CLUSTERS` centres from which a search among candidates grows."""
 _CANDIDATES = 32
 """The centres, nearest to its own, among which a row may move. Half as many cost about 0.5% of SSE."""
 _LOCAL_VALUES = 1 << 18
 """On smaller data, candidates cost each cluster more than they save."""
 ROWS_A_CLUSTER = 256
 """In the sample. A mean of this many rows adds 0.4% to their squared error."""
+_LEAST_ROWS_A_CLUSTER = 32
+"""At any effort. Fewer would add over 3% to the error, and save little beside labelling all rows."""
 _LEAST_ROWS = 1 << 13
 """A smaller sample would save less than drawing it costs."""
 _CHEAP_WORK = 2e9
@@ -37,7 +41,7 @@ class Budget:
         # A search takes about a hundred steps. On an eighth of the rows it costs as much as the last run.
         cheap = max(_CHEAP_WORK / (100 * self.k * (self.d + 8)), self.n / 8, _LEAST_ROWS)
         rows = max(ROWS_A_CLUSTER * self.k, wide, min(cheap, 1 << 16))
-        return max(int(self.effort * rows), 4 * self.k)
+        return max(int(self.effort * rows), _LEAST_ROWS_A_CLUSTER * self.k)
 
     @property
     def seeding_rows(self) -> int:
@@ -45,15 +49,10 @@ class Budget:
         return max(int(self.effort * max(_LEAST_ROWS, ROWS_A_CLUSTER * self.k / 8)), 4 * self.k)
 
     @property
-    def first_rows(self) -> int:
-        """How many rows place the `FEW_CLUSTERS` centres from which a search among candidates grows."""
-        return FEW_CLUSTERS * (64 if self.effort > 0.5 else 16)
-
-    @property
     def candidates(self) -> int:
         """How many centres a row meets in a step of the search, or 0 for all of them."""
         local = self.k > FEW_CLUSTERS and self.n * (self.d + 8) >= _LOCAL_VALUES
-        return local * (_CANDIDATES if self.effort > 0.5 else _CANDIDATES // 2)
+        return local * _CANDIDATES
 
     @property
     def settling_steps(self) -> tuple[int, int]:

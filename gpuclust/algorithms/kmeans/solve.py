@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from gpuclust._progress import Tick, silent
-from gpuclust.algorithms.kmeans.budget import FEW_CLUSTERS, Budget
+from gpuclust.algorithms.kmeans.budget import FEW_CLUSTERS, FIRST_ROWS, Budget
 from gpuclust.algorithms.kmeans.clusters import Clusters, LocalRun
 from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.algorithms.kmeans.sampling import search_sample
@@ -171,7 +171,7 @@ def _search(
     if budget.candidates:
         until = _SHORT_RUN, 0
         if plan.draws_by_cost and k > FEW_CLUSTERS:  # k-means++ would take k passes
-            rows, k = data.sample(budget.first_rows, streams.rng("first centres")), FEW_CLUSTERS
+            rows, k = data.sample(FIRST_ROWS, streams.rng("first centres")), FEW_CLUSTERS
     starts = replace(plan, n_init=plan.n_init or budget.starts)
     alone = rows is data and starts.n_init == 1
     first = _best_start(rows, rows, k, starts, replace(stopping(*until), then_assign=alone), streams, silent)

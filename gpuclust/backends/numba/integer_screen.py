@@ -44,25 +44,28 @@ MOST_FEATURES = 4096 if "+avx2" in CPU_FEATURES else 0
 LENGTH = 32000.0
 LESS_UNIT = 0.5 / 63_000
 """No offset exceeds a half. The rest of the 16 bits is room for the rounding of `MOST_FEATURES` terms."""
-_INSTRUCTION = "x86.avx512.pmaddw.d.512" if "+avx512bw" in CPU_FEATURES else "x86.avx2.pmadd.wd"
+_WIDE_NAMES = {"pmadd.wd": "pmaddw.d", "pmadd.ub.sw": "pmaddubs.w"}
+
+
+def by_register(builder: Any, name: str, size: int, left: Any, right: Any) -> Any:
+    """Emit a multiply-add, by its AVX2 name, of the `size`-bit pairs in two vectors of int32."""
+    wide = "+avx512bw" in CPU_FEATURES
+    step, name = (16, f"x86.avx512.{_WIDE_NAMES[name]}.512") if wide else (8, f"x86.avx2.{name}")
+    factors, sums = (ir.VectorType(ir.IntType(bits), 32 * step // bits) for bits in (size, 2 * size))
+    parts = []
+    for at in range(0, WIDTH, step):
+        registers = (vectors.shuffle(builder, side, side, range(at, at + step)) for side in (left, right))
+        parts.append(vectors.call(builder, name, sums, *(builder.bitcast(it, factors) for it in registers)))
+    return vectors.join(builder, parts, 1)[0]
 
 
 @intrinsic
 def _add_products(typing: Any, sums: Any, pairs: Any, pair: Any) -> Any:
     """Return `sums` plus each lane's dot product with `pair`. An int32 holds a pair of int16."""
-    step = 16 if "512" in _INSTRUCTION else 8
-    halves, words = ir.VectorType(ir.IntType(16), 2 * step), ir.VectorType(ir.IntType(32), step)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        other = builder.bitcast(vectors.repeat(builder, values[2], step), halves)
-        parts = [
-            vectors.shuffle(builder, values[1], values[1], range(at, at + step))
-            for at in range(0, WIDTH, step)
-        ]
-        parts = [
-            vectors.call(builder, _INSTRUCTION, words, builder.bitcast(part, halves), other) for part in parts
-        ]
-        return builder.add(values[0], vectors.join(builder, parts, 1)[0])
+        other = vectors.repeat(builder, values[2], WIDTH)
+        return builder.add(values[0], by_register(builder, "pmadd.wd", 16, values[1], other))
 
     return sums(sums, pairs, types.int32), generate
 
@@ -164,6 +167,36 @@ def score_gap(length: Any, depth: int, tile_rounding: float) -> Any:
     return fma(length, rounding, (length + 1) * (length + 1) * (tile_rounding / 2) + 2e-6)
 
 
+@helper
+def settle_lanes(
+    rows: np.ndarray,
+    first: int,
+    centers: np.ndarray,
+    scores: np.ndarray,
+    limit: Any,
+    open_lanes: int,
+    errors: tuple[float, float],
+    lists: np.ndarray,
+    labels: np.ndarray,
+) -> int:
+    """Relabel some of a tile by measuring the centres whose scores are within `limit`. Return the cost."""
+    contenders, their_lanes, listed, found, spent = lists[0], lists[1], lists[2], 0, 0
+    for center in range(len(centers)):
+        near = ~bits(load(scores, center * WIDTH) > limit) & open_lanes
+        contenders[found], their_lanes[found] = center, near
+        found += near != 0
+    while open_lanes:
+        lane, size = lowest_bit(open_lanes), 0
+        open_lanes &= open_lanes - 1
+        for place in range(found):
+            listed[size] = item(contenders, place)
+            size += item(their_lanes, place) >> lane & 1
+        if size != 1:  # a lone contender has the best score, and so is the label already
+            labels[first + lane], _, cost = nearest_listed(rows, first + lane, centers, listed, size, errors)
+            spent += cost + 2 * size
+    return spent
+
+
 @kernel
 def _screen(
     rows: np.ndarray,
@@ -189,7 +222,6 @@ def _screen(
     (k, depth), spent = points.shape, 0
     offsets[k] = offsets[k + 1] = offsets[k + 2] = np.inf
     longest = round_centers(centers, middle, point_halves, offsets)
-    contenders, their_lanes, listed = lists[0], lists[1], lists[2]
     for first in range(0, len(rows), WIDTH):
         count, at = len(rows) - first, first * depth if len(pairs) > WIDTH * depth else 0
         if item(lengths, first) == 0:
@@ -199,19 +231,9 @@ def _screen(
         label, best, second = score_tile(pairs, at, points, offsets, length * (-1 / LENGTH**2), scores, None)
         store_first(labels, first, label, count)
         limit = best + score_gap(length, depth, errors[0])
-        open_lanes, found = ~bits(second > limit) & ((1 << min(count, WIDTH)) - 1), 0
-        for center in range(k if open_lanes else 0):
-            near = ~bits(load(scores, center * WIDTH) > limit) & open_lanes
-            contenders[found], their_lanes[found] = center, near
-            found += near != 0
-        while open_lanes:
-            lane, size = lowest_bit(open_lanes), 0
-            open_lanes &= open_lanes - 1
-            for place in range(found):
-                listed[size] = item(contenders, place)
-                size += item(their_lanes, place) >> lane & 1
-            labels[first + lane], _, cost = nearest_listed(rows, first + lane, centers, listed, size, errors)
-            spent += cost + 2 * size
+        open_lanes = ~bits(second > limit) & ((1 << min(count, WIDTH)) - 1)
+        if open_lanes:
+            spent += settle_lanes(rows, first, centers, scores, limit, open_lanes, errors, lists, labels)
         if outspent(spent, first, k):
             return min(first + WIDTH, len(rows))
     return len(rows)
@@ -223,6 +245,12 @@ def _write_middle(rows: np.ndarray, middle: np.ndarray) -> None:
     for row in some:
         for f in range(len(middle)):
             middle[f] += rows[row, f] / len(some)
+
+
+def middle_of(rows: np.ndarray) -> np.ndarray:
+    """Return a point amid some read-only rows, without reading them all."""
+    _write_middle(rows, middle := np.zeros(rows.shape[1], rows.dtype))
+    return middle
 
 
 @dataclass
@@ -237,7 +265,7 @@ class RoundedRows:
     @classmethod
     def blank(cls, n_rows: int, sample: np.ndarray, kept: bool) -> "RoundedRows":
         """Return room for rows like `sample`. Unless `kept`, all tiles share a place for one pass."""
-        _write_middle(sample, middle := np.zeros(sample.shape[1], sample.dtype))
+        middle = middle_of(sample)
         room = n_rows + -n_rows % WIDTH if kept else WIDTH
         pairs = scratch(room * ((len(middle) + 1) // 2), np.dtype(np.int32))
         return cls(middle, pairs, np.zeros(n_rows, middle.dtype))

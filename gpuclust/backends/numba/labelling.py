@@ -1,4 +1,4 @@
-"""Finds each row's nearest centre by the cheapest of three routes, which give the same labels."""
+"""Finds each row's nearest centre by the cheapest of four routes, which give the same labels."""
 
 from enum import Enum, auto
 from functools import lru_cache
@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuclust.backends.dense import DenseSource, read_only
 from gpuclust.backends.numba import nearest
+from gpuclust.backends.numba.byte_screen import screen_bytes
 from gpuclust.backends.numba.integer_screen import MOST_FEATURES, WIDTH, RoundedRows
 from gpuclust.backends.numba.jit import scratch
 from gpuclust.backends.numba.simd import lane_count
@@ -38,11 +39,12 @@ def own_squares(block: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> n
 
 
 class Route(Enum):
-    """A way to label rows. The last two measure their close calls as tiles would."""
+    """A way to label rows. All but the first measure their close calls as tiles would."""
 
     TILES = auto()
     ROWS = auto()
     INTEGERS = auto()
+    BYTES = auto()
 
 
 def tile_cost(k: int, d: int, dtype: np.dtype) -> float:
@@ -51,13 +53,17 @@ def tile_cost(k: int, d: int, dtype: np.dtype) -> float:
 
 
 @lru_cache
-def _cheapest(k: int, d: int, dtype: np.dtype, screens: bool, kept: bool) -> tuple[Route, float]:
+def _cheapest(
+    k: int, d: int, dtype: np.dtype, screens: bool, coarsely: bool, kept: bool
+) -> tuple[Route, float]:
     costs, size = {Route.TILES: tile_cost(k, d, dtype)}, d * dtype.itemsize
     if screens and k <= 4:
         costs[Route.ROWS] = 20 + size / 8
     if screens and k > 1 and d <= MOST_FEATURES:
         rounding = d / 8 if kept else 25 + size / 5
         costs[Route.INTEGERS] = (k + -k % 4) * (0.65 * d + 9) / WIDTH + rounding + size / 64 + 5
+        if coarsely:
+            costs[Route.BYTES] = k * (0.35 * d + 15) / WIDTH + 200 + size / 2
     return min(costs.items(), key=itemgetter(1))
 
 
@@ -67,11 +73,11 @@ class Labeller:
     def __init__(self, data: DenseSource) -> None:
         self.d, self.dtype = data.n_features, data.space.dtype
         self.rounded: RoundedRows | None = None
-        self.screens = self.d >= SCREENED_FEATURES
+        self.screens = self.coarsely = self.d >= SCREENED_FEATURES
 
     def cheapest(self, k: int, kept: bool = False) -> tuple[Route, float]:
         """Return the route of `label` and its cost, or what they would be if rounded rows were `kept`."""
-        return _cheapest(k, self.d, self.dtype, self.screens, kept or self.rounded is not None)
+        return _cheapest(k, self.d, self.dtype, self.screens, self.coarsely, kept or self.rounded is not None)
 
     def keep_rounded(self, data: DenseSource, k: int, passes: int) -> None:
         """Keep the rounded rows from now on, if these `passes` repay that and it fits half the allowance."""
@@ -90,7 +96,11 @@ class Labeller:
         if self.d < SCREENED_FEATURES:
             return search(rows, centers, labels, measured)[1]
         route, squares, done = self.cheapest(len(centers))[0], None, 0
-        if route is Route.ROWS:
+        if route is Route.BYTES and (done := screen_bytes(rows, centers, labels)) < len(rows):
+            self.coarsely = False  # it gave up, as where rows lie far nearer to a centre than to the middle
+            self.label(slice(span.start + done, span.stop), rows[done:], centers, labels[done:])
+            done = len(rows)
+        elif route is Route.ROWS:
             squares, numbers = np.empty(len(rows), rows.dtype), np.arange(len(centers))
             done = nearest.nearest_by_rows(
                 rows, read_only(centers), numbers, nearest.tie_errors(self.d, self.dtype), labels, squares

@@ -58,20 +58,39 @@ def _four_rows(at: np.ndarray, weights: np.ndarray, place: int, stop: int, facto
 
 
 @inlined
-def _offset(rows: np.ndarray, row: int, center: np.ndarray, f: int) -> Any:
-    return load_first(rows, row * rows.shape[1] + f, rows.shape[1] - f, rows) - load(center, f)
+def _offset(rows: np.ndarray, row: int, center: np.ndarray, f: int, count: int) -> Any:
+    """Return `count` features from `f` on, and zeros. A constant count of a whole vector needs no mask."""
+    return load_first(rows, row * rows.shape[1] + f, count, rows) - load(center, f)
 
 
 @inlined
-def _heights(rows: np.ndarray, four: Any, center: np.ndarray, normal: np.ndarray, squared: bool) -> Any:
-    """Return the products of four rows' offsets from the centre with `normal`, or themselves if `squared`."""
-    a = b = c = e = splat(rows, 0)
-    for f in range(0, rows.shape[1], lanes(rows)):
-        w, x = _offset(rows, four[0], center, f), _offset(rows, four[1], center, f)
-        a, b = fma(w, w if squared else load(normal, f), a), fma(x, x if squared else load(normal, f), b)
-        y, z = _offset(rows, four[2], center, f), _offset(rows, four[3], center, f)
-        c, e = fma(y, y if squared else load(normal, f), c), fma(z, z if squared else load(normal, f), e)
-    return total(a), total(b), total(c), total(e)
+def _add_heights(
+    sums: Any, rows: np.ndarray, four: Any, center: np.ndarray, normal: Any, f: int, count: int
+) -> Any:
+    w, x = _offset(rows, four[0], center, f, count), _offset(rows, four[1], center, f, count)
+    a, b = (
+        fma(w, w if normal is None else load(normal, f), sums[0]),
+        fma(x, x if normal is None else load(normal, f), sums[1]),
+    )
+    y, z = _offset(rows, four[2], center, f, count), _offset(rows, four[3], center, f, count)
+    return (
+        a,
+        b,
+        fma(y, y if normal is None else load(normal, f), sums[2]),
+        fma(z, z if normal is None else load(normal, f), sums[3]),
+    )
+
+
+@inlined
+def _heights(rows: np.ndarray, four: Any, center: np.ndarray, normal: Any) -> Any:
+    """Return the products of four rows' offsets from the centre with `normal` or, if None, themselves."""
+    d, zeros = rows.shape[1], splat(rows, 0)
+    sums, whole = (zeros, zeros, zeros, zeros), d - d % lanes(rows)
+    for f in range(0, whole, lanes(rows)):
+        sums = _add_heights(sums, rows, four, center, normal, f, lanes(rows))
+    if whole < d:
+        sums = _add_heights(sums, rows, four, center, normal, whole, d - whole)
+    return total(sums[0]), total(sums[1]), total(sums[2]), total(sums[3])
 
 
 @inlined
@@ -82,14 +101,25 @@ def _above(weights: Any, heights: Any, level: float) -> Any:
 
 
 @inlined
+def _add_vector(
+    rows: np.ndarray, four: Any, center: np.ndarray, weights: Any, sums: np.ndarray, f: int, count: int
+) -> None:
+    summed = load(sums, f)
+    for j in range(4):
+        summed = fma(_offset(rows, four[j], center, f, count), weights[j], summed)
+    store(sums, f, summed)
+
+
+@inlined
 def _add_offsets(rows: np.ndarray, four: Any, center: np.ndarray, weights: Any, sums: np.ndarray) -> float:
     """Add four rows' weighted offsets to `sums`, and return their weight."""
-    mass = (weights[0] + weights[1]) + (weights[2] + weights[3])
-    for f in range(0, rows.shape[1] if mass else 0, lanes(rows)):
-        summed = load(sums, f)
-        for j in range(4):
-            summed = fma(_offset(rows, four[j], center, f), weights[j], summed)
-        store(sums, f, summed)
+    d, mass = rows.shape[1], (weights[0] + weights[1]) + (weights[2] + weights[3])
+    whole = d - d % lanes(rows)
+    if mass:
+        for f in range(0, whole, lanes(rows)):
+            _add_vector(rows, four, center, weights, sums, f, lanes(rows))
+        if whole < d:
+            _add_vector(rows, four, center, weights, sums, whole, d - whole)
     return mass
 
 
@@ -118,7 +148,7 @@ def _cut(
             for ahead in range(place + 4, place + 8):
                 _prefetch_row(rows, at, ahead)
             four, shares = _four_rows(at, weights, place, stop, per_unit)
-            squares = _heights(rows, four, center, normal, True)
+            squares = _heights(rows, four, center, None)
             for j in range(4):
                 if squares[j] > reach and shares[j] > 0:
                     farthest, reach = four[j], squares[j]
@@ -132,7 +162,7 @@ def _cut(
                 level, half[f] = level + (a * a - b * b) / 2 if turn else 0.0, 0
             for place in range(start, stop, 4):
                 four, shares = _four_rows(at, weights, place, stop, per_unit)
-                heights = _heights(rows, four, center, normal, False)
+                heights = _heights(rows, four, center, normal)
                 half_mass += _add_offsets(rows, four, center, _above(shares, heights, level), half)
                 if turn == 0:
                     far_mass += _add_offsets(rows, four, center, _above(shares, heights, reach / 2), far)
