@@ -19,6 +19,8 @@ _LEAST_ROWS = 1 << 13
 """A smaller sample would save less than drawing it costs."""
 _CHEAP_WORK = 2e9
 """Multiply-adds that take a few hundredths of a second. Work below this goes on while it gains anything."""
+_TOLERATED = 3e-4
+"""At a tenth of the effort, faults then add under 0.3% to the SSE: a tenth of what fewer swaps do."""
 _ROUNDS = 2, 24
 """Of swaps. The first two bring most of the gain."""
 
@@ -55,6 +57,11 @@ class Budget:
         return local * _CANDIDATES
 
     @property
+    def early_candidates(self) -> int:
+        """The same, while the centres are still to be split again."""
+        return self.candidates if self.effort > 0.5 else min(self.candidates, _CANDIDATES // 2)
+
+    @property
     def settling_steps(self) -> tuple[int, int]:
         """How many steps follow a round's splits, and its merges."""
         return (2, 3) if self.effort > 0.5 else (1, 1)
@@ -71,6 +78,11 @@ class Budget:
         least = max(_ROUNDS[0], math.ceil(math.sqrt(self.k) / 16))
         cheap = min(_CHEAP_WORK / self._work(self.candidates or self.k), _ROUNDS[1])
         return int(self.effort * max(least, cheap))
+
+    @property
+    def least_repair(self) -> float:
+        """The share of the SSE that a round of repairs must promise, where rounds are long and effort low."""
+        return _TOLERATED * max(1 / self.effort - 1, 0) if self.candidates else 0.0
 
     @property
     def lloyd_steps(self) -> int:

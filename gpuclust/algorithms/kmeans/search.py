@@ -37,8 +37,10 @@ def resized(data: Source, clusters: Clusters, budget: Budget, tick: Tick = silen
         if not len(chosen):
             break
         # Centres that will be split again need only be roughly in place.
-        steps = after_splits if 2 * count >= k else 1
-        clusters = settled(data, split(data, clusters, splits, chosen), budget.candidates, steps)
+        steps, candidates = (
+            (after_splits, budget.candidates) if 2 * count >= k else (1, budget.early_candidates)
+        )
+        clusters = settled(data, split(data, clusters, splits, chosen), candidates, steps)
         tick(len(chosen))
     if len(clusters.centers) > k:
         clusters = settled(data, merge(data, clusters, k), budget.candidates, after_merges)
@@ -68,7 +70,8 @@ def refined(
     while k > 1 and attempt < budget.effort:
         if splits is None:
             splits = Splits.of(data, clusters)
-            faults, hopes = _worthwhile_swaps(splits.gain, merge_costs(data, clusters)[1])
+            least = budget.least_repair * clusters.sse
+            faults, hopes = _worthwhile_swaps(splits.gain, merge_costs(data, clusters)[1], least)
         repairing = bool(faults and repairs)
         if not (repairing or (hopes and rounds)):
             break
@@ -91,13 +94,15 @@ def refined(
     return clusters
 
 
-def _worthwhile_swaps(gains: np.ndarray, merges: np.ndarray) -> tuple[int, int]:
+def _worthwhile_swaps(gains: np.ndarray, merges: np.ndarray, least: float) -> tuple[int, int]:
     """Pair the best splits with the cheapest merges, and count the clear faults and the swaps that may pay.
 
-    A fault is a cluster whose split saves more than its merge costs, and far more than is usual.
+    A fault is a cluster whose split saves more than its merge costs, and far more than is usual. None
+    counts unless they save `least` together.
     """
     costs = np.sort(merges.min(axis=1))[::2]  # both clusters of a pair list it
     ranked = np.sort(gains)[::-1]
     best, median = ranked[: len(costs)], (ranked[len(gains) // 2] + ranked[(len(gains) - 1) // 2]) / 2
     faults = best > np.maximum(costs, _CLEAR_RATIO * median)
+    faults &= best[faults].sum() >= least
     return int(np.count_nonzero(faults)), int(np.count_nonzero(_CLEAR_RATIO * best > costs))
