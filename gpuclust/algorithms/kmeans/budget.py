@@ -7,6 +7,8 @@ FEW_CLUSTERS = 64
 """Up to this many, k-means++ is quick, and meeting every centre costs about as much as meeting candidates."""
 FIRST_ROWS = 64 * FEW_CLUSTERS
 """These place the `FEW_CLUSTERS` centres from which a search among candidates grows."""
+EARLY_CLUSTERS = 256
+"""Up to this many, meeting every centre costs a row less than the rounds of splits that lead there."""
 _CANDIDATES = 32
 """The centres, nearest to its own, among which a row may move. Half as many cost about 0.5% of SSE."""
 _LOCAL_VALUES = 1 << 18

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from gpuclust._progress import Tick, silent
-from gpuclust.algorithms.kmeans.budget import FEW_CLUSTERS, FIRST_ROWS, Budget
+from gpuclust.algorithms.kmeans.budget import EARLY_CLUSTERS, FEW_CLUSTERS, FIRST_ROWS, Budget
 from gpuclust.algorithms.kmeans.clusters import Clusters, LocalRun
 from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.algorithms.kmeans.sampling import search_sample
@@ -176,9 +176,11 @@ def _search(
     alone = rows is data and starts.n_init == 1
     first = _best_start(rows, rows, k, starts, replace(stopping(*until), then_assign=alone), streams, silent)
     tick(k)
-    start = resized(
-        data, Clusters.after(first.run) if alone else Clusters.around(data, first.centers), budget, tick
-    )
+    centers, early = first.centers, min(budget.k // 8, EARLY_CLUSTERS)
+    if rows is not data and early >= 2 * k:
+        rows = data.sample(FIRST_ROWS * early // k, streams.rng("early centres"))
+        centers = resized(rows, Clusters.around(rows, centers), replace(budget, k=early), tick).centers
+    start = resized(data, Clusters.after(first.run) if alone else Clusters.around(data, centers), budget, tick)
     tick.phase("refining", budget.rounds, " rounds")
     best = refined(data, start, budget, streams.rng("swaps"), tick)
     if plan.objective == "sse":
