@@ -184,7 +184,8 @@ def place_rows(
 
         return DaskExecutor(requested_backend(backend), n_clusters).open(table.values)
     n_rows, n_features = table.values.shape
-    work = float(n_rows) * n_clusters * (n_features + 8)  # comparing a distance costs as much as 8 features
+    # Comparing a distance costs as much as 8 features, and reading and summing a row as much as 8 centres.
+    work = float(n_rows) * (n_clusters + 8) * (n_features + 8)
     return _open_on(choose_backend(backend, n_rows, work, table.place == "device", fitted, to_fit), table)
 
 

@@ -180,7 +180,9 @@ def _search(
     if rows is not data and early >= 2 * k:
         rows = data.sample(FIRST_ROWS * early // k, streams.rng("early centres"))
         centers = resized(rows, Clusters.around(rows, centers), replace(budget, k=early), tick).centers
-    start = resized(data, Clusters.after(first.run) if alone else Clusters.around(data, centers), budget, tick)
+    start = resized(
+        data, Clusters.after(first.run) if alone else Clusters.around(data, centers), budget, tick
+    )
     tick.phase("refining", budget.rounds, " rounds")
     best = refined(data, start, budget, streams.rng("swaps"), tick)
     if plan.objective == "sse":

@@ -49,7 +49,7 @@ def center_ranges(data: DenseSource, k: int) -> list[slice]:
         return [slice(0, data.n_rows)]
     # Python's share of a range holds the GIL, so the number of ranges grows only as the root of the work.
     count = min(math.sqrt(data.n_rows * work / LEAST_RANGE_WORK), 32)
-    wanted = max(data.n_rows / count, 16 * k)
+    wanted = max(data.n_rows / count, min(16 * k, 1024))  # enough to outweigh the work on the centres
     most = min(_MOST_RANGE_WORK / work, 1 << 18, (1 << 21) / data.n_features)
     return split_rows(data.n_rows, int(max(128, min(wanted, most))))
 

@@ -9,9 +9,11 @@ import numpy as np
 
 from gpuclust.backends.dense import Block, DenseSource, read_only
 from gpuclust.backends.numba.centers import LEAST_RANGE_WORK, center_ranges, nearest, row_work, tally
-from gpuclust.backends.numba.jit import kernel, scratch
+from gpuclust.backends.numba.jit import called, kernel, scratch
 from gpuclust.backends.numba.labelling import Labeller
 from gpuclust.backends.numba.simd import fma, lane_count, lanes, load, minimum, splat, store, total, widen
+from gpuclust.backends.numba.team import claim, end_round, is_last, run_team
+from gpuclust.backends.numba.team_run import CALL_WORK, is_small, is_worth_sharing, task_edges
 from gpuclust.backends.numba.tiles import distances_to_four, tiled
 from gpuclust.backends.records import ClusterCosts, DrawnRows
 from gpuclust.backends.steps import seeding as steps
@@ -100,6 +102,48 @@ def accept_and_draw(
     return accepted
 
 
+_try_rows, _accept_and_draw = called(try_rows), called(accept_and_draw)
+
+
+@kernel
+def _choose_rows(
+    board: np.ndarray,
+    home: int,
+    tiles: np.ndarray,
+    edges: np.ndarray,
+    uniforms: np.ndarray,
+    state: Any,
+    points: np.ndarray,
+    span: np.ndarray,
+    chosen: np.ndarray,
+) -> None:
+    """Take the steps from ``span[0]`` to ``span[1]`` as a team. `points` holds the trials' rows."""
+    (weights, trials, closest, after, costs), d, width = state, points.shape[1], lanes(tiles)
+    while True:
+        task = claim(board, home)
+        if task < 0:
+            return
+        _try_rows(
+            points,
+            tiles[edges[task] * SEGMENT * d :],
+            edges[task],
+            edges[task + 1],
+            weights,
+            closest,
+            after,
+            costs,
+        )
+        if is_last(board):
+            chosen[span[0]] = _accept_and_draw(
+                weights, trials, closest, after, costs, uniforms[(span[0] + 1) % len(uniforms)]
+            )
+            for trial, row in enumerate(trials):
+                for f in range(d):
+                    points[trial, f] = tiles[(row - row % width) * d + f * width + row % width]
+            span[0] += 1
+            end_round(board, span[0] < span[1])
+
+
 @steps.seed_plus_plus.on("numba")
 def seed_plus_plus(data: DenseSource, draws: np.ndarray) -> np.ndarray:
     dtype = data.space.dtype
@@ -109,9 +153,9 @@ def seed_plus_plus(data: DenseSource, draws: np.ndarray) -> np.ndarray:
     trials = np.empty(draws.shape[2] + -draws.shape[2] % 4, np.int64)
     closest, after = scratch(padded, dtype), scratch(len(trials) * padded, dtype)
     costs = np.empty((len(trials), -(-padded // SEGMENT)))
-    parts = split_rows(costs.shape[1], int(1 + LEAST_RANGE_WORK / SEGMENT / row_work(data, len(trials))))
+    state, work = (weights, trials, closest, after, costs), SEGMENT * row_work(data, len(trials))
     room = max(1 << 25, data.spare_bytes // (2 if data.kept(Labeller).rounded else 1))
-    kept_segments = room // (SEGMENT * data.n_features * dtype.itemsize)
+    kept_segments, segments = room // (SEGMENT * data.n_features * dtype.itemsize), costs.shape[1]
     kept: dict[int, np.ndarray] = {}
 
     def try_part(points: np.ndarray, part: slice) -> None:
@@ -122,16 +166,35 @@ def seed_plus_plus(data: DenseSource, draws: np.ndarray) -> np.ndarray:
                 kept[part.start] = tiles
         try_rows(points, tiles, part.start, part.stop, weights, closest, after, costs)
 
-    accept = partial(accept_and_draw, weights, trials, closest, after, costs)
+    def step_by_step(uniforms: np.ndarray, chosen: np.ndarray) -> None:
+        parts = split_rows(segments, int(1 + LEAST_RANGE_WORK / work))
+        for step in range(len(chosen)):
+            for_each(partial(try_part, read_only(data.take(trials))), parts)
+            chosen[step] = accept_and_draw(*state, uniforms[(step + 1) % len(chosen)])
+
+    def as_a_team(uniforms: np.ndarray, chosen: np.ndarray) -> None:
+        tiles = kept[0] = kept[0] if kept else tiled(data.whole())
+        edges, most, points = (
+            task_edges(segments, work, 1),
+            1 + int(CALL_WORK / (segments * work)),
+            data.take(trials),
+        )
+        span = np.zeros(2, np.int64)
+
+        def member(board: np.ndarray, home: int) -> None:
+            _choose_rows(board, home, tiles, edges, uniforms, state, points, span, chosen)
+
+        while span[0] < len(chosen):
+            span[1] = min(span[0] + most, len(chosen))
+            run_team(member, len(edges) - 1, is_worth_sharing(segments * work, len(chosen)))
+
     chosen = np.empty(draws.shape[:2], np.int64)
     for start, uniforms in enumerate(np.array(draws, order="C")):
         after[:] = 1
         costs[:] = np.add.reduceat(weights, range(0, padded, SEGMENT), dtype=np.float64)
-        accept(uniforms[0, :1])
+        accept_and_draw(*state, uniforms[0, :1])
         closest[:] = np.inf
-        for step in range(len(uniforms)):
-            for_each(partial(try_part, read_only(data.take(trials))), parts)
-            chosen[start, step] = accept(uniforms[(step + 1) % len(uniforms)])
+        (as_a_team if is_small(data) else step_by_step)(uniforms, chosen[start])
     return chosen
 
 

@@ -20,6 +20,8 @@ STEP_WORK = 2_000_000
 CALL_WORK = 200_000_000
 """More would keep Ctrl-C waiting."""
 _TASK_WORK, _MOST_TASKS = 40_000, 64
+_TABLE_VALUES = 1 << 19
+"""In the sums of all tasks."""
 TAKEN, MOVEMENT, STALLED, PHASE = range(4)
 """The cells of `progress`. The last is the kernel's own, and begins as 0."""
 
@@ -73,6 +75,11 @@ def is_small(data: Source) -> bool:
     return data.values.size * data.space.dtype.itemsize <= FREE_BYTES
 
 
+def is_worth_sharing(work: float, most_rounds: int) -> bool:
+    """Return whether rounds of this `work` repay waking threads. A run often ends after a few."""
+    return work * min(most_rounds, 8) > 2 * LEAST_RANGE_WORK
+
+
 def task_edges(n_rows: int, row_work: float, least_rows: int) -> np.ndarray:
     """Return where the tasks' rows begin, and last where they end."""
     spans = split_rows(n_rows, int(max(_TASK_WORK / row_work, n_rows / _MOST_TASKS, least_rows)))
@@ -81,7 +88,7 @@ def task_edges(n_rows: int, row_work: float, least_rows: int) -> np.ndarray:
 
 def task_tables(n_rows: int, row_work: float, k: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
     """Return `task_edges`, and room for each task's sums. A task outweighs them, as one thread merges all."""
-    edges = task_edges(n_rows, row_work, 32 * k)
+    edges = task_edges(n_rows, row_work, max(min(32 * k, 256), n_rows * k * columns // _TABLE_VALUES))
     return edges, np.empty((len(edges) - 1, k + 8, columns))  # the spare rows keep cache lines apart
 
 
@@ -111,7 +118,7 @@ class TeamRun(Run):
         centers, progress, keep_path = self.centers[start], np.zeros(4), self.stopping.keep_path
         path = np.empty((most + 1 if keep_path else 2, *centers.shape), centers.dtype)
         path[0], rule = centers, (float(self.thresholds[start]), most, self.data.space.unit_centers)
-        shared = self.work * min(most, 8) > 2 * LEAST_RANGE_WORK
+        shared = is_worth_sharing(self.work, most)
         run_team(lambda board, home: self.join(start, board, home, rule, path, progress), self.tasks, shared)
         if taken := int(progress[TAKEN]):
             steps = path[1 : taken + 1].copy() if keep_path else path[taken % 2, None]
