@@ -4,7 +4,6 @@ import numpy as np
 
 from gpuclust._progress import Tick, silent
 from gpuclust.backends.source import Source
-from gpuclust.backends.steps.centers import center_sums, farthest_rows
 from gpuclust.backends.steps.runs import Run, Status, Stopping, move_centers, start_lloyd
 
 # A mean of equal float64 rows can miss them by about this fraction of their length.
@@ -18,7 +17,7 @@ def lloyd(data: Source, batch: np.ndarray, stopping: Stopping, tick: Tick = sile
     while Status.RUNNING in (statuses := run.status.tolist()) or Status.STALLED in statuses:
         for start, status in enumerate(statuses):
             if status == Status.STALLED:
-                centers, refilled = _step_with_refill(data, run.centers[start])
+                centers, refilled = _step_with_refill(run, start)
                 run.resume(start, centers, may_converge=not refilled)
         if Status.STALLED not in statuses:
             run.advance()
@@ -28,11 +27,12 @@ def lloyd(data: Source, batch: np.ndarray, stopping: Stopping, tick: Tick = sile
     return run
 
 
-def _step_with_refill(data: Source, centers: np.ndarray) -> tuple[np.ndarray, bool]:
+def _step_with_refill(run: Run, start: int) -> tuple[np.ndarray, bool]:
     """Take a step in which the empty clusters take the rows that are farthest from their centres."""
-    sums = data.run(center_sums, centers[None]).completed(centers[None])
+    data, centers = run.data, run.centers[start]
+    sums = run.stalled_sums(start).completed(centers[None])
     empty = np.flatnonzero(sums.weight[0] <= 0)
-    far = data.run(farthest_rows, centers, len(empty)) if len(empty) else None
+    far = run.stalled_far_rows(start, len(empty)) if len(empty) else None
     if far is None:
         return move_centers(centers[None], sums, data.space.unit_centers)[0], False
     rows, weights = data.take(far.index).astype(np.float64), data.weights_of(far.index)

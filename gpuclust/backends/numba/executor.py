@@ -34,5 +34,5 @@ def compiles() -> bool:
     """Return False if the user has turned compilation off, and raise if a loop on vectors cannot be built."""
     if numba.config.DISABLE_JIT:
         return False
-    scan.extent_of(np.zeros((1, 64), np.float32))
+    scan.extent_of(np.zeros((64, 64), np.float32))
     return True

@@ -20,7 +20,8 @@ from gpuclust.backends.numba.filtering import Filter
 from gpuclust.backends.numba.labelling import Labeller, own_squares
 from gpuclust.backends.numba.nearest import apply_moves
 from gpuclust.backends.numba.update import lloyd_update
-from gpuclust.backends.records import CenterSums, ClusterCosts
+from gpuclust.backends.records import CenterSums, ClusterCosts, FarRows
+from gpuclust.backends.steps.centers import far_rows_of
 from gpuclust.backends.steps.runs import HostRun, Stopping
 from gpuclust.host.threads import fold
 
@@ -105,6 +106,18 @@ class LloydRun(HostRun):
             return CenterSums.of(np.array([clusters[s].step(c) for s, c in zip(starts, batch, strict=True)]))
 
         super().__init__(data, batch, stopping, accumulate, lloyd_update)
+
+    def stalled_sums(self, start: int) -> CenterSums:
+        return CenterSums.of(self.clusters[start].sums[None].copy())
+
+    def stalled_far_rows(self, start: int, count: int) -> FarRows:
+        clusters = self.clusters[start]
+
+        def of_range(span: slice) -> FarRows:
+            block, labels = Block(clusters.data, span), clusters.labels[span]
+            return far_rows_of(block, labels, own_squares(block.rows, self.centers[start], labels), count)
+
+        return fold(of_range, clusters.ranges)
 
     def finish(self, start: int, centers: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, ClusterCosts]:
         clusters = self.clusters[start] if self.clusters else None

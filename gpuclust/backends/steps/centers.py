@@ -67,7 +67,11 @@ def cluster_costs(block: Block, batch: np.ndarray) -> ClusterCosts:
 @reduction(by_centers)
 def farthest_rows(block: Block, centers: np.ndarray, count: int) -> FarRows:
     """Find up to `count` rows of positive weight that are farthest from their centres."""
-    labels, squares = nearest[block.backend](block, centers)
+    return far_rows_of(block, *nearest[block.backend](block, centers), count)
+
+
+def far_rows_of(block: Block, labels: np.ndarray, squares: np.ndarray, count: int) -> FarRows:
+    """Do `farthest_rows`, given the rows' `nearest`."""
     index = np.arange(block.size) if block.weights is None else np.flatnonzero(block.weights)
     if len(index) > count:
         index = index[squares[index] >= np.partition(squares[index], -count)[-count]]

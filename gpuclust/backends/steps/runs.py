@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.records import CenterSums, ClusterCosts, FuzzySums
+from gpuclust.backends.records import CenterSums, ClusterCosts, FarRows, FuzzySums
 from gpuclust.backends.source import PerRow, Source
 from gpuclust.backends.step import Composite, Step, starts_iteration
-from gpuclust.backends.steps.centers import assign, center_sums, cluster_costs
+from gpuclust.backends.steps.centers import assign, center_sums, cluster_costs, farthest_rows
 from gpuclust.backends.steps.fuzzy import fuzzy_sums
 from gpuclust.backends.steps.regrouping import assign_for_search
 
@@ -90,6 +90,14 @@ class Run(ABC):
     @abstractmethod
     def advance(self) -> None:
         """Move every running start by at least one step, and return within a fraction of a second."""
+
+    def stalled_sums(self, start: int) -> CenterSums:
+        """Return the `center_sums` at which a start has stalled, for the caller to change."""
+        return self.data.run(center_sums, self.centers[start, None])
+
+    def stalled_far_rows(self, start: int, count: int) -> FarRows:
+        """Return the `farthest_rows` from a stalled start's centres."""
+        return self.data.run(farthest_rows, self.centers[start], count)
 
     def resume(self, start: int, centers: np.ndarray, may_converge: bool) -> None:
         """Count `centers` as the next step of a stalled start."""
