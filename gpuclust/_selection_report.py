@@ -46,7 +46,9 @@ class Report:
                 f"These are the best {len(shown)} of {len(ks)} values of k; scores_ holds them all."
             )
         if search.n_samples_searched_ < len(search.labels_):
-            footnotes.append(f"Scores are of a sample of {search.n_samples_searched_:,} rows.")
+            footnotes.append(
+                f"Scores are of {search.n_samples_searched_:,} of the {len(search.labels_):,} rows."
+            )
         if search.n_features_searched_ < search.n_features_in_:
             footnotes.append(f"Scores are of the {search.n_features_searched_} leading principal axes.")
         if rounded := len(search.rounded_columns_):

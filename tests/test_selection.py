@@ -122,7 +122,7 @@ def test_large_data_is_searched_on_a_sample(backend, size, estimator):
     X = datasets.make_squares(size(300, 3000), random_state=0)[0]
     found = BestK(estimator, k_range=size([4, 5, 6], None), max_samples=150, random_state=0).fit(X)
     assert (found.best_k_, found.n_samples_searched_, len(found.labels_)) == (5, 150, len(X))
-    assert np.array_equal(found.predict(X), found.labels_) and "sample of 150 rows" in str(found)
+    assert np.array_equal(found.predict(X), found.labels_) and "Scores are of 150 of the" in str(found)
 
 
 @pytest.mark.parametrize("estimator", [KMeans(), cluster.AgglomerativeClustering()])

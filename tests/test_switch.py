@@ -41,12 +41,12 @@ def test_cpu_compiles_only_for_large_work():
 
 
 def test_a_fit_of_few_wide_rows_is_compiled_but_one_pass_over_them_is_not():
-    X = blobs(1000, 700, 8)[0]
-    assert [KMeans(k, random_state=0, backend="cpu").fit(X).backend_ for k in (2, 8)] == [
+    X = blobs(1000, 300, 8)[0]
+    assert [KMeans(k, random_state=0, backend="cpu").fit(X).backend_ for k in (2, 16)] == [
         "numpy",
         "numba",
     ]
-    assert open_data(X, backend="cpu", n_clusters=8).backend == "numpy"
+    assert open_data(X, backend="cpu", n_clusters=16).backend == "numpy"
 
 
 def test_auto_takes_a_usable_gpu_for_large_or_device_data(monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 
 from gpuclust import FuzzyCMeans, KMeans
 from gpuclust.algorithms.kmeans.lloyd import lloyd
-from gpuclust.backends.numba import team
+from gpuclust.backends.numba import team, team_run
 from gpuclust.backends.steps.fuzzy import fuzzy_sums
 from gpuclust.backends.steps.runs import HostRun, Status, Stopping, start_fuzzy
 from gpuclust.inputs.opening import open_data
@@ -79,6 +79,7 @@ def test_no_bit_depends_on_the_members_or_on_other_teams(kind, monkeypatch):
         return kind(9, init=X[:9], tol=0, max_iter=30, backend="numba").fit(X).center_history_.tobytes()
 
     found = set()
+    monkeypatch.setattr(team_run, "useful_members", lambda *_: 64)
     for members in (1, 2, 7):
         monkeypatch.setattr(team, "free_threads", lambda members=members: members)
         found.add(fit())

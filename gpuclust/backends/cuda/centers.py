@@ -55,8 +55,7 @@ def center_sums(data: DeviceSource, batch: np.ndarray) -> CenterSums:
 
 @steps.cluster_costs.on("cuda")
 def cluster_costs(data: DeviceSource, batch: np.ndarray) -> ClusterCosts:
-    sums = _totals(data, batch, CostPass).reshape(*batch.shape[:2], 2)
-    return ClusterCosts(sums[..., 1], sums[..., 0])
+    return costs_of(_totals(data, batch, CostPass), len(batch))
 
 
 @fuzzy.fuzzy_sums.on("cuda")

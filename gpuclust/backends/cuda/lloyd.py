@@ -30,7 +30,7 @@ def lloyd_pass(data: DeviceSource, starts: int, k: int, repeats: bool = False) -
         k, d, data.weights is not None, shape.staging_bytes + 4 * shape.rows + _UPDATE_BYTES
     )
     # The shape alone chooses how the rows are summed, so the bits are the same with and without tensor cores.
-    suits_screen = k > SCREENED_CENTERS and d in screen.FEATURES and n * k * d >= screen.LEAST_WORK
+    suits_screen = k > SCREENED_CENTERS and screen.suits(n, k, d)
     # A block's range has to end soon, and with very many centres its sums would then outweigh its rows.
     most_rows = slice_length(data.space.dtype, shape.work_per_row(d, k), shape.rows)
     if table and not suits_screen and (n <= MOST_RANGES * most_rows or 16 * k <= most_rows):
@@ -59,18 +59,18 @@ class FusedPass(Pass):
         return Ranges.of(*sizes, most_rows=slice_length(self.dtype, row_work))
 
     def add(self, block: Block, batch: DeviceArray, status: DeviceArray | None) -> None:
-        self._launch(self._grid(block), block, batch, status, _SUMS_ONLY)
+        self._launch(block, batch, status, _SUMS_ONLY)
 
     def take_steps(self, batch: DeviceArray, status: DeviceArray, **rule: Any) -> None:
         """Take ``rule["steps"]`` steps on resident rows in one launch, or fewer if the starts end."""
         block = next(self.data.blocks())
         rule |= {"counters": runtime.zeros(2 * self.starts, np.int32), "all_sums": self.sums}
-        self._launch(self._grid(block), block, batch, status, rule)
+        self._launch(block, batch, status, rule)
 
-    def _launch(self, grid: Any, block: Block, batch: DeviceArray, status: Any, rule: Any) -> None:
+    def _launch(self, block: Block, batch: DeviceArray, status: Any, rule: Any) -> None:
         launch = LLOYD_STEPS[self.dtype, self.shape.code, block.weights is not None]
         launch(
-            grid,
+            self._grid(block),
             THREADS,
             **self._arguments(block, block.rows, status),
             **vars(self.table),

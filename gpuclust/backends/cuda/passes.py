@@ -53,8 +53,7 @@ class Pass(ABC):
 
     scratch_per_row = 0
     """Bytes that `add` allocates for a row and a start."""
-    sweeps = 1
-    """The work, counted in sweeps of distances."""
+    finds_distances = True
     has_objective = False
     """Whether the last sum is the objective, and the others are of offsets from the centres."""
     sums_by_label = False
@@ -64,7 +63,7 @@ class Pass(ABC):
         self.data, self.starts, self.k, self.width = data, starts, k, width
         self.dtype = data.space.dtype
         self.shape = Shape.of(data.n_features, k, self.dtype.itemsize)
-        row_work = self.sweeps * self.shape.work_per_row(data.n_features, k)
+        row_work = self.shape.work_per_row(data.n_features, k) if self.finds_distances else 0.0
         self.work_per_row = starts * row_work
         sizes = data.n_rows, data.n_features * self.dtype.itemsize, width, self.shape.rows
         # A table in a stack is one range, so that its sums do not depend on the others.
@@ -186,9 +185,9 @@ class CostPass(Pass):
         self._sum_by_label(block, costs, labels, None)
 
 
-def costs_of(sums: np.ndarray) -> ClusterCosts:
-    """Return the sums of a `CostPass` for one start."""
-    cost, weight = sums.reshape(-1, 2).T.copy()
+def costs_of(sums: np.ndarray, *starts: int) -> ClusterCosts:
+    """Return the sums of a `CostPass` for one start, or for a number of `starts`."""
+    cost, weight = np.moveaxis(sums.reshape(*starts, -1, 2), -1, 0).copy()
     return ClusterCosts(weight, cost)
 
 
@@ -204,7 +203,7 @@ def queue_assignment(data: DeviceSource, batch: DeviceArray, labels: DeviceArray
 class LabelPass(Pass):
     """Per label: the weighted sums of some columns, then the weight. `terms` gives columns and labels."""
 
-    sweeps, sums_by_label = 0, True
+    finds_distances, sums_by_label = False, True
 
     def __init__(
         self, data: DeviceSource, k: int, columns: int, terms: Terms, scratch_per_row: int = 0

@@ -107,3 +107,8 @@ def collect_candidates(meeting: dict[str, Any], places: range, numbers: DeviceAr
     sizes = {"n_slots": n_slots, "width": width, "begin": places.start, "end": places.stop}
     grid = min(ceil_div(n_slots, TILE), 4 * busy_blocks())
     COLLECT_CANDIDATES(grid, TILE, **meeting, **sizes, numbers=numbers, **(unused | lists))
+
+
+def suits(n_queries: int, n_candidates: int, n_features: int) -> bool:
+    """Return whether work of this shape repays the screen."""
+    return n_features in FEATURES and n_queries * n_candidates * n_features >= LEAST_WORK

@@ -20,7 +20,7 @@ _ERROR_PER_FEATURE = 2.0**-22
 
 def screen_pays(n_queries: int, n_candidates: int, n_features: int) -> bool:
     """Return whether the screen suits this much work, and may run on the current GPU."""
-    if n_features not in screen.FEATURES or n_queries * n_candidates * n_features < screen.LEAST_WORK:
+    if not screen.suits(n_queries, n_candidates, n_features):
         return False
     library = runtime.cupy()
     return _admitted(library, library.cuda.runtime.getDevice())

@@ -8,7 +8,7 @@ import numpy as np
 from gpuclust.backends.cuda import run, runtime, seeding
 from gpuclust.backends.cuda.fuzzy import FuzzyPass, fuzzy_record
 from gpuclust.backends.cuda.lloyd import lloyd_pass
-from gpuclust.backends.cuda.passes import CostPass
+from gpuclust.backends.cuda.passes import CostPass, costs_of
 from gpuclust.backends.cuda.source import Block, DeviceSource
 from gpuclust.backends.records import CenterSums, ClusterCosts, FuzzySums
 from gpuclust.backends.steps import stacked as steps
@@ -42,8 +42,8 @@ def assign(data: DeviceSource, spans: np.ndarray, batch: np.ndarray) -> tuple[np
     stack, (starts, k, _) = Stack(data, spans), batch.shape
     step, labels = CostPass(stack, starts, k), runtime.empty((starts, stack.n_rows), np.int32)
     step.add_with_labels(next(stack.blocks()), runtime.upload(batch), labels)
-    sums = step.totals().reshape(starts, k, 2)
-    return runtime.download(labels), ClusterCosts(sums[..., 1], sums[..., 0])
+    costs = costs_of(step.totals(), starts)
+    return runtime.download(labels), costs
 
 
 @steps.seed_plus_plus.on("cuda")

@@ -13,7 +13,7 @@ from gpuclust.backends.numba.jit import called, kernel, scratch
 from gpuclust.backends.numba.labelling import Labeller
 from gpuclust.backends.numba.simd import fma, lane_count, lanes, load, minimum, splat, store, total, widen
 from gpuclust.backends.numba.team import claim, end_round, is_last, run_team
-from gpuclust.backends.numba.team_run import CALL_WORK, is_small, is_worth_sharing, task_edges
+from gpuclust.backends.numba.team_run import CALL_WORK, is_small, task_edges, useful_members
 from gpuclust.backends.numba.tiles import distances_to_four, tiled
 from gpuclust.backends.records import ClusterCosts, DrawnRows
 from gpuclust.backends.steps import seeding as steps
@@ -186,7 +186,7 @@ def seed_plus_plus(data: DenseSource, draws: np.ndarray) -> np.ndarray:
 
         while span[0] < len(chosen):
             span[1] = min(span[0] + most, len(chosen))
-            run_team(member, len(edges) - 1, is_worth_sharing(segments * work, len(chosen)))
+            run_team(member, len(edges) - 1, useful_members(segments * work, len(chosen)))
 
     chosen = np.empty(draws.shape[:2], np.int64)
     for start, uniforms in enumerate(np.array(draws, order="C")):

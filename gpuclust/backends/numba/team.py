@@ -90,9 +90,9 @@ def end_round(board: np.ndarray, another: bool) -> None:
     _add(board, _ROUND, 1 if another else _CLOSED - _read(board, _ROUND))
 
 
-def run_team(member: Callable[[np.ndarray, int], object], tasks: int, shared: bool) -> None:
-    """Call ``member(board, home)`` on one thread or, if the work is worth being `shared`, on several."""
+def run_team(member: Callable[[np.ndarray, int], object], tasks: int, most_members: int) -> None:
+    """Call ``member(board, home)`` on some threads, the calling one among them."""
     board = np.zeros(_TASKS + tasks * _LINE, np.int64)
     board[_ROUND] = 1
-    members = min(free_threads(), tasks) if shared else 1
+    members = min(free_threads(), tasks, most_members) if most_members > 1 else 1
     for_each(lambda number: member(board, number * tasks // members), range(members))

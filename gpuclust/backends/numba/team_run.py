@@ -75,9 +75,9 @@ def is_small(data: Source) -> bool:
     return data.values.size * data.space.dtype.itemsize <= FREE_BYTES
 
 
-def is_worth_sharing(work: float, most_rounds: int) -> bool:
-    """Return whether rounds of this `work` repay waking threads. A run often ends after a few."""
-    return work * min(most_rounds, 8) > 2 * LEAST_RANGE_WORK
+def useful_members(work: float, most_rounds: int) -> int:
+    """Return how many threads repay their waking, given a round's `work`. A run often ends after a few."""
+    return 1 + int(work * min(most_rounds, 8) / (2 * LEAST_RANGE_WORK))
 
 
 def task_edges(n_rows: int, row_work: float, least_rows: int) -> np.ndarray:
@@ -118,8 +118,8 @@ class TeamRun(Run):
         centers, progress, keep_path = self.centers[start], np.zeros(4), self.stopping.keep_path
         path = np.empty((most + 1 if keep_path else 2, *centers.shape), centers.dtype)
         path[0], rule = centers, (float(self.thresholds[start]), most, self.data.space.unit_centers)
-        shared = is_worth_sharing(self.work, most)
-        run_team(lambda board, home: self.join(start, board, home, rule, path, progress), self.tasks, shared)
+        members = useful_members(self.work, most)
+        run_team(lambda board, home: self.join(start, board, home, rule, path, progress), self.tasks, members)
         if taken := int(progress[TAKEN]):
             steps = path[1 : taken + 1].copy() if keep_path else path[taken % 2, None]
             self._record_steps(start, steps, taken, progress[MOVEMENT])
