@@ -9,8 +9,9 @@ from gpuclust import FuzzyCMeans, KMeans
 from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.backends.numba import team, team_run
 from gpuclust.backends.steps.fuzzy import fuzzy_sums
-from gpuclust.backends.steps.runs import HostRun, Status, Stopping, start_fuzzy
+from gpuclust.backends.steps.runs import HostRun, Status, Stopping, start_fuzzy, start_lloyd
 from gpuclust.inputs.opening import open_data
+from gpuclust.inputs.tables import read_table
 from tests.helpers import assert_close, blobs, topics
 
 
@@ -63,6 +64,26 @@ def test_narrow_fuzzy_rows_at_the_ends_of_the_working_range(dtype, d):
         assert_close(ours.total, expected.total, 1e-4)
         assert_close(ours.objective, expected.objective, 1e-5)
     assert FuzzyCMeans(2, m=2, backend="numba").fit(X[[0, 150]].repeat(9, axis=0)).objective_ == 0
+
+
+def test_a_very_light_row_on_a_centre_keeps_its_pull():
+    X = np.array([[0, 0], [1, 0], [0, 1], [1e6, 1e6], [1.05e6, 1e6]], np.float32)
+    ours, expected = (
+        open_data(X, backend=name, sample_weight=[1, 1, 1, 1e-24, 1e-24]).run(
+            fuzzy_sums, X[None, [0, 3]], 2.0
+        )
+        for name in ("numba", "numpy")
+    )
+    assert_close(ours.weight, expected.weight, 1e-5)
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_steps_that_would_keep_ctrl_c_waiting_are_not_a_teams(gaps):
+    X = np.random.default_rng(0).random((300_000, 11), np.float32)
+    X[-1, 0] = np.nan if gaps else 0
+    data = open_data(read_table(X, nan_policy="omit"), backend="numba")
+    assert isinstance(data.run(start_lloyd, X[None, :5_000], Stopping(3, 0.0)), HostRun)
+    assert not isinstance(data.run(start_lloyd, X[None, :5], Stopping(3, 0.0)), HostRun)
 
 
 def test_sums_are_taken_afresh_when_a_huge_row_has_passed_through():

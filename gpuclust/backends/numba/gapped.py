@@ -40,7 +40,7 @@ from gpuclust.backends.numba.simd import (
     where,
     widen,
 )
-from gpuclust.backends.numba.team_run import STEP_WORK, is_small
+from gpuclust.backends.numba.team_run import STEP_WORK, suits_team
 from gpuclust.backends.numba.tiles import fill_tile
 from gpuclust.backends.records import GappedSums
 from gpuclust.backends.source import Source
@@ -291,8 +291,8 @@ class GappedPasses(gapped.NumpyPasses):
         return GappedStart(self.data).step
 
     def start_lloyd(self, data: Source, batch: np.ndarray, stopping: Stopping) -> Run:
-        k, n = batch.shape[1], data.n_rows
-        if is_small(data) and not (suits_screen(self.d, k) and n * row_work(self.data, k) > STEP_WORK):
+        k, work = batch.shape[1], row_work(self.data, batch.shape[1])
+        if suits_team(data, k, work) and not (suits_screen(self.d, k) and data.n_rows * work > STEP_WORK):
             return GappedTeamRun(data, self.data, batch, stopping)
         return super().start_lloyd(data, batch, stopping)
 

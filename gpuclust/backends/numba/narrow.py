@@ -25,7 +25,6 @@ from gpuclust.backends.numba.simd import (
     per_line,
     prefetch,
     splat,
-    sqrt,
     store,
     total,
     where,
@@ -69,7 +68,7 @@ def _write_shares(
     at: int,
     narrow: Any,
 ) -> Any:
-    """Write a tile's features, its √w / Σ s, and each centre's share s. Return the rows' terms of J.
+    """Write a tile's features, 1 / Σ s, weights and each centre's share s. Return the rows' terms of J.
 
     A share is `unit` over a squared distance, which needs no search for the nearest centre first. Squares
     are kept between `floor` and `ceiling`, beyond those of working values, so that shares and their sum are
@@ -90,20 +89,16 @@ def _write_shares(
             gap = features[f] - item(centers, center * d + f)
             square = fma(gap, gap, square)
         share = unit / minimum(square, ceiling)
-        store(out, at + (d + 1 + center) * width, share)
+        store(out, at + (d + 2 + center) * width, share)
         summed += share
-    factor = 1 / summed
-    terms = widen(factor) * unit - floor
+    factor, weight = 1 / summed, splat(rows, 1)
     if len(weights):
         weight = load_first(weights, first, count, rows)
-        factor, terms = factor * sqrt(weight), terms * widen(weight)
     elif count < width:
-        factor, terms = (
-            where(lane_numbers(rows) < count, factor, 0),
-            where(lane_numbers(rows) < count, terms, 0),
-        )
+        weight = where(lane_numbers(rows) < count, weight, 0)
     store(out, at + d * width, factor)
-    return maximum(terms, 0)
+    store(out, at + (d + 1) * width, weight)
+    return maximum(widen(factor) * unit - floor, 0) * widen(weight)
 
 
 @helper
@@ -117,7 +112,7 @@ def add_narrow_pulls(
 ) -> float:
     """Do `fuzzy.add_pulls`, on as many tiles at a time as `spare` has room for."""
     d, width, objective = len(narrow), lanes(rows), widen(splat(rows, 0))
-    pitch = (d + 1 + len(centers)) * width
+    pitch = (d + 2 + len(centers)) * width
     chunk = len(spare) // pitch * width
     for start in range(0, len(rows), chunk):
         filled = 0
@@ -127,8 +122,8 @@ def add_narrow_pulls(
         for center in range(len(centers)):
             a = b = c = e = weight = splat(rows, 0)
             for at in range(0, filled, pitch):
-                root = load(spare, at + (d + 1 + center) * width) * load(spare, at + d * width)
-                pull = root * root
+                membership = load(spare, at + (d + 2 + center) * width) * load(spare, at + d * width)
+                pull = membership * membership * load(spare, at + (d + 1) * width)
                 weight, a = weight + pull, fma(pull, load(spare, at) - item(centers, center * d), a)
                 if d > 1:
                     b = fma(pull, load(spare, at + width) - item(centers, center * d + 1), b)

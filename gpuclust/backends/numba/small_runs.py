@@ -14,16 +14,15 @@ from gpuclust.backends.numba.lloyd import LloydRun, is_bounded
 from gpuclust.backends.numba.simd import lane_count
 from gpuclust.backends.numba.team import claim, end_round, is_last
 from gpuclust.backends.numba.team_run import (
-    CALL_WORK,
     PHASE,
     STEP_WORK,
     TAKEN,
     TeamRun,
     clear,
-    is_small,
     latest,
     merge_parts,
     stalls,
+    suits_team,
     take_step,
     task_tables,
 )
@@ -148,8 +147,8 @@ class _FuzzyRun(_DenseRun):
 
 @start_lloyd.on("numba")
 def lloyd_run(data: DenseSource, batch: np.ndarray, stopping: Stopping) -> Run:
-    if is_small(data):
-        _, k, d = batch.shape
+    _, k, d = batch.shape
+    if suits_team(data, k, row_work(data, k)):
         # Over a short run, bounds spare about a quarter of the distances.
         least = Labeller(data).cheapest(k, kept=True)[1] * (0.75 if is_bounded(data, k, stopping) else 1)
         if data.n_rows * max(tile_cost(k, d, batch.dtype) - least, 2 * Filter.saving(data, k)) <= STEP_WORK:
@@ -159,6 +158,6 @@ def lloyd_run(data: DenseSource, batch: np.ndarray, stopping: Stopping) -> Run:
 
 @start_fuzzy.on("numba")
 def fuzzy_run(data: DenseSource, batch: np.ndarray, m: float, stopping: Stopping) -> Run:
-    if is_small(data) and data.n_rows * row_work(data, 4 * batch.shape[1]) < CALL_WORK:
+    if suits_team(data, batch.shape[1], row_work(data, 4 * batch.shape[1])):
         return _FuzzyRun(data, batch, m, stopping)
     return start_fuzzy.definition(data, batch, m, stopping)

@@ -10,7 +10,7 @@ from gpuclust.backends import sparse
 from gpuclust.backends.dense import read_only
 from gpuclust.backends.numba import sparse_loops as loops
 from gpuclust.backends.numba.centers import LEAST_RANGE_WORK
-from gpuclust.backends.numba.sparse_lloyd import SparseTeamRun, pass_work, suits_team
+from gpuclust.backends.numba.sparse_lloyd import SparseTeamRun, pass_work, suits_sparse_team
 from gpuclust.backends.numba.update import lloyd_update
 from gpuclust.backends.records import CenterSums, FuzzySums
 from gpuclust.backends.source import Source
@@ -112,7 +112,7 @@ class SparsePasses(sparse.NumpyPasses):
         return bool(sizes.max() <= _EVEN_SIZES * sizes.min(where=sizes > 0, initial=np.inf))
 
     def start_lloyd(self, data: Source, batch: np.ndarray, stopping: Stopping) -> Run:
-        if not (self._moves_suffice and suits_team(self.rows, batch.shape[1])):
+        if not (self._moves_suffice and suits_sparse_team(self.rows, batch.shape[1])):
             return super().start_lloyd(data, batch, stopping)
         rows = self.indptr, *self.entries, self.lengths, self.loop_weights
         return SparseTeamRun(data, rows, batch, stopping)

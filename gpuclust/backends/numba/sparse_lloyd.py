@@ -85,7 +85,7 @@ def pass_work(entries: int, k: int, dtype: np.dtype) -> float:
     return entries * (6 + k / lane_count(dtype))
 
 
-def suits_team(rows: Any, k: int) -> bool:
+def suits_sparse_team(rows: Any, k: int) -> bool:
     """Return whether Python and the wait for threads would be much of a step."""
     return k * rows.shape[1] <= _MOST_CENTER_VALUES and pass_work(rows.nnz, k, rows.dtype) <= 10 * STEP_WORK
 

@@ -75,6 +75,11 @@ def is_small(data: Source) -> bool:
     return data.values.size * data.space.dtype.itemsize <= FREE_BYTES
 
 
+def suits_team(data: Source, k: int, row_work: float) -> bool:
+    """Return whether data `is_small`, with steps that are short, and sums that leave room for many tasks."""
+    return is_small(data) and data.n_rows * row_work < CALL_WORK and 8 * k * data.n_features <= _TABLE_VALUES
+
+
 def useful_members(work: float, most_rounds: int) -> int:
     """Return how many threads repay their waking, given a round's `work`. A run often ends after a few."""
     return 1 + int(work * min(most_rounds, 8) / (2 * LEAST_RANGE_WORK))
