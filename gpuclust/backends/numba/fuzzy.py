@@ -7,10 +7,11 @@ import numpy as np
 from gpuclust.backends.dense import Block, DenseSource, read_only
 from gpuclust.backends.numba.centers import center_ranges, loop_weights
 from gpuclust.backends.numba.jit import helper, inlined, kernel, scratch
-from gpuclust.backends.numba.narrow import add_narrow_pulls, narrow_width
+from gpuclust.backends.numba.narrow import add_narrow_pulls
 from gpuclust.backends.numba.nearest import own_square
 from gpuclust.backends.numba.power import power
 from gpuclust.backends.numba.simd import (
+    NARROW,
     consecutive,
     fma,
     item,
@@ -217,16 +218,20 @@ def add_pulls(
     centers: np.ndarray,
     m: float,
     sums: np.ndarray,
-    spare: Any,
+    wide: Any,
     narrow: Any,
 ) -> float:
     """Add Σ w u^m (x − v) and, last, Σ w u^m to the (k, d + 1) `sums`, and return J.
 
     Summing differences from the centre keeps short float32 sums accurate however far out a cluster lies.
+    Either `wide` or `narrow` is None, and that branch is not compiled.
     """
-    if narrow is None:
-        return _add_tile_pulls(rows, weights, centers, m, sums, spare[0], spare[1], spare[2])
-    return add_narrow_pulls(rows, weights, centers, sums, spare[2], narrow)
+    objective = 0.0
+    if wide is not None:
+        objective = _add_tile_pulls(rows, weights, centers, m, sums, wide[0], wide[1], wide[2])
+    if narrow is not None:
+        objective = add_narrow_pulls(rows, weights, centers, sums, narrow[0], narrow[1])
+    return objective
 
 
 @kernel
@@ -250,12 +255,10 @@ def pull_buffers(k: int, d: int, m: float, dtype: np.dtype) -> tuple[Any, Any]:
     # A chunk's tiles and pulls stay in the level 2 cache.
     width = lane_count(dtype)
     chunk = 2 * width * min(16, max(2, 4096 // (k + d)))
-    spare = (
-        np.empty((1, d), dtype),
-        scratch(chunk * (d | 1), dtype),
-        scratch((k + 3) * (chunk + width), dtype),
-    )
-    return spare, narrow_width(d, m)
+    pulls = scratch((k + 3) * (chunk + width), dtype)
+    if d <= NARROW and m == 2:
+        return None, (pulls, (0,) * d)
+    return (np.empty((1, d), dtype), scratch(chunk * (d | 1), dtype), pulls), None
 
 
 @steps.fuzzy_sums.ranges.on("numba")
@@ -267,9 +270,9 @@ def fuzzy_ranges(data: DenseSource, batch: np.ndarray, m: float) -> list[slice]:
 def fuzzy_sums(block: Block, batch: np.ndarray, m: float) -> FuzzySums:
     starts, k, d = batch.shape
     sums, buffers = np.zeros((starts, k, d + 1)), pull_buffers(k, d, m, batch.dtype)
-    objectives = [
+    objectives = [  # a copy is writable, as a team's centres are, so both share their compiled helpers
         add_pulls(block.rows, loop_weights(block), centers, float(m), own, *buffers)
-        for centers, own in zip(read_only(batch), sums, strict=True)
+        for centers, own in zip(batch.copy(), sums, strict=True)
     ]
     return FuzzySums.of_offsets(sums, batch, np.array(objectives))
 

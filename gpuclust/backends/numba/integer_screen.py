@@ -186,7 +186,7 @@ def settle_lanes(
         contenders[found], their_lanes[found] = center, near
         found += near != 0
     while open_lanes:
-        lane, size = lowest_bit(open_lanes), 0
+        lane, size = lowest_bit(open_lanes), np.intp(0)  # a literal would compile the callee twice
         open_lanes &= open_lanes - 1
         for place in range(found):
             listed[size] = item(contenders, place)

@@ -12,7 +12,6 @@ from numba.extending import intrinsic
 
 from gpuclust.backends.numba.jit import helper, inlined
 from gpuclust.backends.numba.simd import (
-    NARROW,
     fma,
     item,
     lane_numbers,
@@ -31,11 +30,6 @@ from gpuclust.backends.numba.simd import (
     widen,
 )
 from gpuclust.backends.numba.vectors import Vector, shuffle
-
-
-def narrow_width(n_features: int, m: float) -> tuple[int, ...] | None:
-    """Return the argument `narrow`, or None if these loops do not serve."""
-    return (0,) * n_features if n_features <= NARROW and m == 2 else None
 
 
 @intrinsic

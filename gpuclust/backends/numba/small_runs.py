@@ -82,7 +82,7 @@ def _fuzzy_steps(
     source: Any,
     m: float,
     objectives: np.ndarray,
-    spare: Any,
+    wide: Any,
     narrow: Any,
 ) -> None:
     """`objectives` has a row for each step, and a column for each task."""
@@ -94,7 +94,7 @@ def _fuzzy_steps(
         centers, start, stop = path[latest(path, progress)], edges[task], edges[task + 1]
         clear(parts[task])
         objectives[int(progress[TAKEN]), task] = _add_pulls(
-            rows[start:stop], weights[start:stop], centers, m, parts[task, :k], spare, narrow
+            rows[start:stop], weights[start:stop], centers, m, parts[task, :k], wide, narrow
         )
         if is_last(board):
             merge_parts(parts, k)

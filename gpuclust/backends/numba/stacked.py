@@ -52,13 +52,13 @@ def pull_tables(
     objectives: Any,
     m: float,
     weights: Any,
-    spare: Any,
+    wide: Any,
     narrow: Any,
 ) -> None:
     """Add to the (starts, k, d + 1) `sums`, and write the `objectives`."""
     for start in range(len(spans)):
         own = rows[spans[start, 0] : spans[start, 1]]
-        objectives[start] = _add_pulls(own, weights, batch[start], m, sums[start], spare, narrow)
+        objectives[start] = _add_pulls(own, weights, batch[start], m, sums[start], wide, narrow)
 
 
 @kernel

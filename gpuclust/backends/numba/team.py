@@ -36,24 +36,20 @@ def _read(typing: Any, board: Any, at: Any) -> Any:
     )
 
 
-@intrinsic
-def _raise_to(typing: Any, board: Any, at: Any, value: Any) -> Any:
-    """Make a cell at least `value`, and return what it held."""
-    return types.int64(
-        board, types.intp, types.int64
-    ), lambda context, builder, signature, values: builder.atomic_rmw(
-        "max", _cell(context, builder, signature, values), values[2], "acq_rel"
-    )
+def _atomic(operation: str) -> Any:
+    """Return ``change(board, at, value)``, which applies an LLVM operation and returns what the cell held."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw(operation, _cell(context, builder, signature, values), values[2], "acq_rel")
+
+    @intrinsic
+    def change(typing: Any, board: Any, at: Any, value: Any) -> Any:
+        return types.int64(board, types.intp, types.int64), generate
+
+    return change
 
 
-@intrinsic
-def _add(typing: Any, board: Any, at: Any, value: Any) -> Any:
-    """Add to a cell, and return what it held."""
-    return types.int64(
-        board, types.intp, types.int64
-    ), lambda context, builder, signature, values: builder.atomic_rmw(
-        "add", _cell(context, builder, signature, values), values[2], "acq_rel"
-    )
+_raise_to, _add = _atomic("max"), _atomic("add")
 
 
 @inlined
