@@ -13,11 +13,12 @@ import numpy as np
 
 from gpuclust.backends.dense import Block
 from gpuclust.backends.records import CenterSums, ClusterCosts, FuzzySums, join_starts
+from gpuclust.backends.shares import memberships_of, pulls_of
 from gpuclust.backends.source import Executor, Source
 from gpuclust.backends.step import Composite, Step
 from gpuclust.backends.steps import borders, distances, fuzzy, indices, regrouping, runs, seeding
 from gpuclust.backends.steps import centers as center_steps
-from gpuclust.backends.steps.regrouping import CUT_ROUNDS, Cuts
+from gpuclust.backends.steps.regrouping import CUT_ROUNDS, Cuts, hartigan_scores
 from gpuclust.host.memory import host_result
 from gpuclust.host.threads import fold, for_each, split_rows
 
@@ -119,8 +120,7 @@ class HostPasses(Passes):
             scores, rows = table, np.arange(len(table))
             if masses is not None:
                 share = self.data.weights_of(rows + span.start)[:, None] / masses
-                scores, own = table / (1 + share), (rows, before[span])
-                scores[own] = np.where(share[own] > 0.5, -1, table[own] / np.maximum(1 - share[own], 0.5))
+                scores = hartigan_scores(table, share, (rows, before[span]))
             labels[span] = best = self.least_columns(scores)
             squares[span] = table[rows, best]
 
@@ -132,33 +132,11 @@ class HostPasses(Passes):
 
         @np.errstate(under="ignore")
         def of_range(span: slice) -> FuzzySums:
-            least, ratios = _ratios(squares_of(span))
-            # With s = ratios^(1 / (m − 1)) and S = Σ s: u = s / S, and u^m = s × ratios / S^m.
-            shares = ratios if m == 2 else ratios ** (1 / (m - 1))
-            summed = np.einsum("ij->i", shares)
-            factor = summed**-m * (1 if self.data.weights is None else self.data.weights[span])
-            ratios *= shares
-            ratios *= factor[:, None]
-            return self.pulled_sums(span, ratios, np.nansum(least * summed * factor, keepdims=True))
+            weights = None if self.data.weights is None else self.data.weights[span]
+            pulls, objective = pulls_of(squares_of(span).T, m, weights)
+            return self.pulled_sums(span, pulls.T, np.array([objective]))
 
         return fold(of_range, self.sum_ranges(len(centers)))
-
-
-def _ratios(squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's least of (n, k) squared distances, and that over each: 1 for 0 / 0, and for NaN."""
-    least = squares.min(axis=1)
-    with np.errstate(invalid="ignore"):
-        return least, np.fmin(np.divide(least[:, None], squares, out=squares), 1, out=squares)
-
-
-@np.errstate(under="ignore")
-def memberships_of(squares: np.ndarray, m: float) -> np.ndarray:
-    """Return the memberships for (n, k) squared distances. A row of NaN is shared equally."""
-    shares = _ratios(squares)[1]
-    if m != 2:
-        shares **= 1 / (m - 1)
-    shares /= shares.sum(axis=1, keepdims=True)
-    return shares
 
 
 class IrregularExecutor(Executor):
@@ -260,7 +238,8 @@ def _per_center(data: IrregularSource, points: np.ndarray, out: np.ndarray, fini
 @fuzzy.fuzzy_memberships.on(IRREGULAR)
 def fuzzy_memberships(data: IrregularSource, centers: np.ndarray, m: float) -> np.ndarray:
     out = host_result(data.n_rows, fuzzy.memberships_output(data, len(centers)))
-    _per_center(data, centers, out, partial(memberships_of, m=m))[data.void] = 1 / len(centers)
+    data.passes.each_table(centers, lambda span, squares: memberships_of(squares.T, m, out[span].T))
+    out[data.void] = 1 / len(centers)
     return out
 
 

@@ -1,9 +1,10 @@
-"""The steps of fuzzy c-means. Far centres' shares vanish by underflow, whatever `numpy.seterr` says."""
+"""The steps of fuzzy c-means."""
 
 import numpy as np
 
 from gpuclust.backends.dense import Block
 from gpuclust.backends.records import FuzzySums
+from gpuclust.backends.shares import memberships_of, pulls_of
 from gpuclust.backends.source import Source
 from gpuclust.backends.step import reduction, row_map
 from gpuclust.backends.steps.centers import by_centers, center_ranges
@@ -18,20 +19,6 @@ def memberships_output(data: Source, k: int) -> Output:
     return Output((k,), data.space.dtype, "The memberships", way_out)
 
 
-def _ratios(squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's least squared distance, and that over each of its (k, n) squared distances.
-
-    The ratios are at most 1, so no power of them overflows. For a row on centres they are 1 there, else 0.
-    """
-    least = squares.min(axis=0)
-    on_center = np.flatnonzero(least == 0)
-    hits = squares[:, on_center] == 0
-    squares[:, on_center] = 1
-    np.divide(least, squares, out=squares)
-    squares[:, on_center] = hits
-    return least, squares
-
-
 @reduction(lambda data, batch, _: center_ranges.definition(data, 2 * batch.shape[1]))
 @np.errstate(under="ignore")
 @serial_blas()
@@ -40,15 +27,8 @@ def fuzzy_sums(block: Block, batch: np.ndarray, m: float) -> FuzzySums:
     rows = screened(block)
     sums = FuzzySums(np.empty(batch.shape[:2]), np.empty(batch.shape), np.empty(len(batch)))
     for start, centers in enumerate(batch):
-        least, ratios = _ratios(rows.squares(centers))
-        # With s = ratios^(1 / (m − 1)) and S = Σ s: u = s / S, and u^m = s × ratios / S^m.
-        shares = ratios if m == 2 else ratios ** (1 / (m - 1))
-        summed = shares.sum(axis=0)
-        factor = summed**-m if rows.weights is None else summed**-m * rows.weights
-        ratios *= shares
-        ratios *= factor
-        sums.weight[start], sums.total[start] = ratios.sum(axis=1), (rows.wide.T @ ratios.T).T
-        sums.objective[start] = (least * summed) @ factor
+        pulls, sums.objective[start] = pulls_of(rows.squares(centers), m, rows.weights)
+        sums.weight[start], sums.total[start] = pulls.sum(axis=1), (rows.wide.T @ pulls.T).T
     return sums
 
 
@@ -56,7 +36,4 @@ def fuzzy_sums(block: Block, batch: np.ndarray, m: float) -> FuzzySums:
 @np.errstate(under="ignore")
 def fuzzy_memberships(block: Block, out: np.ndarray, centers: np.ndarray, m: float) -> None:
     """Give each row its k memberships."""
-    shares = _ratios(screened(block).squares(centers))[1]
-    if m != 2:
-        shares **= 1 / (m - 1)
-    np.divide(shares, shares.sum(axis=0), out=out.T)
+    memberships_of(screened(block).squares(centers), m, out.T)

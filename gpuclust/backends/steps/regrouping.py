@@ -39,6 +39,13 @@ def bisector(half: np.ndarray, whole: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return ours - theirs, (squared_norms(ours) - squared_norms(theirs)) / 2
 
 
+def hartigan_scores(squares: np.ndarray, share: np.ndarray, own: Any) -> np.ndarray:
+    """Return the scores of `move_locally`. `share` is w / M, and `own` indexes each row's own cluster."""
+    scores = squares / (1 + share)
+    scores[own] = np.where(share[own] > 0.5, -1, squares[own] / np.maximum(1 - share[own], 0.5))
+    return scores
+
+
 def inverse_masses(masses: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Return ``1 / masses`` for a kernel. They stay finite, since infinity times a weight of 0 is NaN."""
     return (1 / np.maximum(masses, np.finfo(dtype).tiny)).astype(dtype)
@@ -93,9 +100,7 @@ def move_locally(
             squared_distances(data.take(at), centers[choices]),
             data.weights_of(at)[:, None] / masses[choices],
         )
-        scores = table / (1 + share)
-        scores[:, 0] = np.where(share[:, 0] > 0.5, -1, table[:, 0] / np.maximum(1 - share[:, 0], 0.5))
-        best = scores.argmin(axis=1)
+        best = hartigan_scores(table, share, np.s_[:, 0]).argmin(axis=1)
         moved[at], squares[at] = choices[best], table[np.arange(len(at)), best]
 
     for_each(move, np.flatnonzero(np.diff(bounds)).tolist())
