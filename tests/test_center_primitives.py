@@ -7,11 +7,13 @@ from scipy.spatial.distance import cdist
 from gpuclust import KMeans
 from gpuclust.algorithms.kmeans.lloyd import lloyd
 from gpuclust.backends.dense import Block, read_only
+from gpuclust.backends.numba.bounds import Bounds
 from gpuclust.backends.numba.byte_screen import screen_bytes
 from gpuclust.backends.numba.filtering import Filter
 from gpuclust.backends.numba.integer_screen import MOST_FEATURES, WIDTH, RoundedRows
 from gpuclust.backends.numba.labelling import Labeller, Route, own_squares, search
 from gpuclust.backends.numba.lloyd import LloydRun
+from gpuclust.backends.numba.margins import Margins
 from gpuclust.backends.steps.centers import (
     assign,
     center_sums,
@@ -105,16 +107,19 @@ def test_importance_sample_is_unbiased_and_keeps_far_rows(backend):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", [Bounds, Margins])
 @pytest.mark.parametrize(
-    ("n", "d", "k", "grid"), [(9001, 40, 70, False), (30011, 2, 700, False), (20000, 5, 150, True)]
+    ("n", "d", "k", "grid"),
+    [(9001, 40, 70, False), (30011, 90, 7, False), (30011, 2, 700, False), (20000, 5, 150, True)],
 )
-def test_distance_bounds_change_no_label(n, d, k, grid, dtype, monkeypatch):
+def test_distance_bounds_change_no_label(n, d, k, grid, kind, dtype, monkeypatch):
     monkeypatch.setattr(Filter, "saving", staticmethod(lambda *_: 0.0))
+    monkeypatch.setattr("gpuclust.backends.numba.lloyd.margins_suffice", lambda *_: kind is Margins)
     X, _ = blobs(n, d, 12, spread=2, dtype=dtype)
     X = np.round(X / 3) if grid else X  # a grid is full of exact ties
     data, start = open_data(X, backend="numba"), np.unique(X, axis=0)[::3][:k].copy()
     run = LloydRun(data, start[None], Stopping(12, 0.0))
-    assert run.clusters[0].bounds
+    assert isinstance(run.clusters[0].bounds, kind)
     centers = start
     for _ in range(8):
         sums = run.accumulate(centers[None], np.array([0]))

@@ -5,13 +5,13 @@ and, per group, a lower bound on the distance to that group's other centres. Eve
 than the rounding of a distance, so the labels are those of a full search, bit for bit.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpuclust.backends.dense import read_only
 from gpuclust.backends.numba.jit import inlined, kernel, scratch
+from gpuclust.backends.numba.probing import ProbedBounds
 from gpuclust.backends.numba.simd import (
     bits,
     item,
@@ -28,9 +28,6 @@ from gpuclust.backends.numba.simd import (
 )
 from gpuclust.backends.numba.tiles import distances_to, tiled
 from gpuclust.host.screen import distance_rounding, paired_squares
-
-_PROBED_COST = 1 / 32
-"""The part of a pass that is spent on learning whether bounds would pay."""
 
 
 @inlined
@@ -149,45 +146,23 @@ def _grouped(centers: np.ndarray, size: int) -> np.ndarray:
     return members
 
 
-@dataclass
-class _RangeBounds:
-    values: np.ndarray
-    kept: int = 0
-    """The tiles of rows, from the first, whose bounds hold."""
-    paying: bool = False
-
-
-class Bounds:
-    """The groups of one start's centres, and the bounds of each range of rows."""
+class Bounds(ProbedBounds):
+    """The groups of one start's centres."""
 
     def __init__(self, centers: np.ndarray, most_groups: int) -> None:
-        self.width = lane_count(centers.dtype)
-        self.centers = centers
-        self._set_members(_grouped(centers, self.width * -(-len(centers) // (self.width * most_groups))))
-        self.slack = distance_rounding(centers.shape[1], centers.dtype)
-        self.by_range: dict[int, _RangeBounds] = {}
-        d = centers.shape[1]
+        (k, d), width, self.centers = centers.shape, lane_count(centers.dtype), centers
+        self._set_members(_grouped(centers, width * -(-k // (width * most_groups))))
+        self.slack, (groups, size) = distance_rounding(d, centers.dtype), self.members.shape
         # A chunk of rows stays in the level 2 cache while the groups pass by.
-        self.chunk = min(1024, max(128, (1 << 19) // (d * centers.itemsize))) // self.width * self.width
-        # Rough cycles for one row to search one group.
-        self.group_search = (
-            self.members.shape[1] * (1.3 * d + 4) / self.width
-            + 50
-            + d * centers.itemsize / 6 / len(self.members)
-        )
-
-    @property
-    def paying(self) -> bool:
-        """Whether some range gains from its bounds."""
-        return any(state.paying for state in self.by_range.values())
+        self.chunk = min(1024, max(128, (1 << 19) // (d * centers.itemsize))) // width * width
+        self.group_search = size * (1.3 * d + 4) / width + 50 + d * centers.itemsize / 6 / groups
+        super().__init__(centers.dtype, [0] * groups + [np.inf], groups * self.group_search)
 
     def renumber(self, order: np.ndarray) -> None:
-        """Give centre ``order[j]`` the number j."""
         self.centers = self.centers[order]
         self._set_members(np.sort(np.append(order.argsort(), len(order))[self.members], axis=1))
 
     def move_to(self, centers: np.ndarray) -> None:
-        """Take the centres for the next `update` of every range."""
         k, dtype = len(centers), centers.dtype
         drift = np.zeros(k + 1, dtype)
         drift[:k] = np.sqrt(paired_squares(centers, self.centers)) * (1 + self.slack)
@@ -196,43 +171,10 @@ class Bounds:
         arranged[self.members.ravel() == k] = np.inf
         self.tiles = tiled(read_only(arranged))
 
-    def update(self, key: int, rows: np.ndarray, labels: np.ndarray, full_search: float) -> int:
-        """Update the labels of the first rows of the range that `key` names, and return how many.
-
-        At first the labels may be any centres' numbers. While bounds save nothing, as when centres still
-        move far, only a few rows keep them: enough to tell when they begin to pay. `full_search` is the
-        rough cost, in cycles, of labelling a row without them.
-        """
-        groups, tiles = len(self.members), -(-len(rows) // self.width)
-        if key not in self.by_range:
-            self.by_range[key] = _RangeBounds(scratch(tiles * (groups + 1) * self.width, rows.dtype))
-        state = self.by_range[key]
-        probed = _PROBED_COST * min(1, full_search / (groups * self.group_search))
-        kept = tiles if state.paying else min(tiles, 2 + 2 * int(tiles * probed / 2))
-        if kept > state.kept:
-            blank = state.values.reshape(tiles, groups + 1, self.width)[state.kept : kept]
-            blank[:, :-1], blank[:, -1] = 0, np.inf
-        rows = rows[: kept * self.width]
+    def _search(self, rows: np.ndarray, labels: np.ndarray, values: np.ndarray) -> float:
         work, queue = scratch(2 * self.chunk, rows.dtype), np.empty(self.chunk + 3, np.int64)
-        searches = _nearest_bounded(
-            rows,
-            self.tiles,
-            self.numbers,
-            self.group_of,
-            self.drift,
-            self.group_drift,
-            self.slack,
-            labels,
-            state.values,
-            work,
-            queue,
-        )
-        if kept <= state.kept:
-            state.paying = searches * self.group_search / len(rows) + 6 < full_search * (
-                1 if state.paying else 0.85
-            )
-        state.kept = kept
-        return len(rows)
+        centers = self.tiles, self.numbers, self.group_of, self.drift, self.group_drift
+        return self.group_search * _nearest_bounded(rows, *centers, self.slack, labels, values, work, queue)
 
     def _set_members(self, members: np.ndarray) -> None:
         self.members, self.numbers = members, members.astype(self.centers.dtype)

@@ -120,7 +120,7 @@ def _screen(
     errors: tuple[float, float],
     spare: tuple[np.ndarray, ...],
 ) -> bool:
-    """Do `gapped_lloyd._relabel` for the tiles that are mostly due. Return whether that cost too much.
+    """Do `margins.relabel` for the tiles that are mostly due. Return whether that cost too much.
 
     Every margin loses its `drift`. Rows that are left to the direct search end without any.
     """

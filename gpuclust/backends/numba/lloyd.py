@@ -18,7 +18,9 @@ from gpuclust.backends.numba.centers import (
 )
 from gpuclust.backends.numba.filtering import Filter
 from gpuclust.backends.numba.labelling import Labeller, own_squares
+from gpuclust.backends.numba.margins import Margins, margins_suffice
 from gpuclust.backends.numba.nearest import apply_moves
+from gpuclust.backends.numba.probing import ProbedBounds
 from gpuclust.backends.numba.update import lloyd_update
 from gpuclust.backends.records import CenterSums, ClusterCosts, FarRows
 from gpuclust.backends.steps.centers import far_rows_of
@@ -27,6 +29,7 @@ from gpuclust.host.threads import fold
 
 _BOUNDED_ROW_WORK = 24
 """Below this, searching all centres costs a row less than keeping its bounds."""
+_LEAST_FILTERED = 64
 
 
 def is_bounded(data: DenseSource, k: int, stopping: Stopping) -> bool:
@@ -35,14 +38,22 @@ def is_bounded(data: DenseSource, k: int, stopping: Stopping) -> bool:
     return work > _BOUNDED_ROW_WORK and data.n_rows * work > LEAST_RANGE_WORK and stopping.max_iter > 3
 
 
+def filter_saving(data: DenseSource, k: int, bounded: bool) -> float:
+    """Return `Filter.saving`, or 0 where margins save as much without putting the rows in order."""
+    return 0.0 if bounded and k < _LEAST_FILTERED else Filter.saving(data, k)
+
+
 class Clusters:
     """One start's labels, sums and distance bounds."""
 
     def __init__(self, data: DenseSource, centers: np.ndarray, most_groups: int, max_iter: int) -> None:
         self.data, self.labeller, self.max_iter = data, data.kept(Labeller), max_iter
         self.ranges = center_ranges(data, len(centers))
-        self.filter, self.saving = data.kept(Filter), Filter.saving(data, len(centers))
-        self.bounds = Bounds(centers, most_groups) if most_groups and not self.saving else None
+        self.filter, self.saving = data.kept(Filter), filter_saving(data, len(centers), most_groups > 0)
+        self.bounds: ProbedBounds | None = None
+        if most_groups and not self.saving:
+            few = margins_suffice(len(centers), data.n_features, centers.dtype)
+            self.bounds = Margins(centers) if few else Bounds(centers, most_groups)
         self.steps = 0
         self.labels = np.full(data.n_rows, -1, np.int32)
         self.sums = np.zeros((len(centers), data.n_features + 1))

@@ -164,6 +164,12 @@ def bits(typing: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def bit_count(typing: Any, number: Any) -> Any:
+    """Return how many bits are set."""
+    return number(number), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@intrinsic
 def lowest_bit(typing: Any, number: Any) -> Any:
     """Return the position of the lowest set bit of a number that is not 0."""
     return number(number), lambda _, builder, __, values: builder.cttz(values[0], ir.IntType(1)(1))
@@ -289,6 +295,25 @@ def item(typing: Any, array: Any, offset: Any) -> Any:
         return builder.extract_element(read(context, builder, array, values[0], values[1], 1), I32(0))
 
     return array.dtype(array, types.intp), generate
+
+
+@intrinsic
+def look_up(typing: Any, table: Any, numbers: Any, offset: Any, count: Any) -> Any:
+    """Return the table's entries for up to `count` numbers at a flat offset. Other lanes get its first."""
+    vector = Vector(table.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        places = loader(numbers, Vector(numbers.dtype, vector.count), True)(
+            context, builder, signature, values[1:]
+        )
+        found = ir.Constant(context.get_value_type(vector), None)
+        for lane in range(vector.count):
+            place = builder.zext(builder.extract_element(places, I32(lane)), values[2].type)
+            entry = builder.extract_element(read(context, builder, table, values[0], place, 1), I32(0))
+            found = builder.insert_element(found, entry, I32(lane))
+        return found
+
+    return vector(table, numbers, types.intp, types.intp), generate
 
 
 @intrinsic

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.dense import Block, DenseSource
-from gpuclust.backends.numba import fuzzy, nearest
+from gpuclust.backends.numba import fuzzy, margins, nearest
 from gpuclust.backends.numba.centers import loop_weights, row_work
-from gpuclust.backends.numba.filtering import Filter
 from gpuclust.backends.numba.jit import called, kernel, scratch
-from gpuclust.backends.numba.labelling import Labeller, tile_cost
-from gpuclust.backends.numba.lloyd import LloydRun, is_bounded
+from gpuclust.backends.numba.labelling import SCREENED_FEATURES, Labeller, tile_cost
+from gpuclust.backends.numba.lloyd import LloydRun, filter_saving, is_bounded
 from gpuclust.backends.numba.simd import lane_count
 from gpuclust.backends.numba.team import claim, end_round, is_last
 from gpuclust.backends.numba.team_run import (
@@ -31,7 +30,8 @@ from gpuclust.backends.steps.runs import Run, Stopping, start_fuzzy, start_lloyd
 _CHUNK = 2048
 """Rows that stay in cache from being labelled to being summed."""
 
-_nearest_centers, _move_rows = called(nearest.nearest_centers), called(nearest.move_rows)
+_relabel, _aim_at, _move_rows = called(margins.relabel), called(margins.aim_at), called(nearest.move_rows)
+_nearest_centers = called(nearest.nearest_centers)
 _apply_moves, _add_pulls = called(nearest.apply_moves), called(fuzzy.add_pulls)
 
 
@@ -44,32 +44,40 @@ def _lloyd_steps(
     progress: np.ndarray,
     source: Any,
     state: Any,
-    spare: Any,
+    plain: Any,
+    bounded: Any,
 ) -> None:
-    """In phase 1 the rows are summed afresh, as the running sums have lost too many digits."""
-    (rows, weights, edges, parts), (labels, sums, peaks), (found, tile) = source, state, spare
+    """In phase 1 the rows are summed afresh, as the running sums have lost too many digits.
+
+    Either `plain` is None, or `bounded`, which has the rows' margins.
+    """
+    (rows, weights, edges, parts), (labels, sums, peaks) = source, state
     while True:
         task = claim(board, home)
         if task < 0:
             return
         clear(parts[task])
-        for start in range(edges[task], edges[task + 1], len(found)):
-            stop = min(start + len(found), edges[task + 1])
-            _nearest_centers(rows[start:stop], path[latest(path, progress)], found, tile[:0], tile)
+        for start in range(edges[task], edges[task + 1], _CHUNK):
+            stop = min(start + _CHUNK, edges[task + 1])
+            if plain is not None:
+                found, tile = plain
+                _nearest_centers(rows[start:stop], path[latest(path, progress)], found, tile[:0], tile)
+            if bounded is not None:
+                found, (_, left, last, drift, spare) = bounded[0][start:stop], bounded
+                _relabel(rows[start:stop], last, drift, found, left[start:stop], spare, None)
             before = labels[start : start if progress[PHASE] else stop]
             _move_rows(rows[start:stop], weights[start:stop], before, found, parts[task])
         if is_last(board):
             merge_parts(parts, len(sums))
-            progress[PHASE] = _apply_moves(parts[0], sums, peaks)
-            if progress[PHASE]:
+            progress[PHASE] = another = _apply_moves(parts[0], sums, peaks)
+            if another:
                 clear(sums)
                 clear(peaks)
-                end_round(board, True)
-            else:
-                masses = sums[:, -1]
-                end_round(
-                    board, not stalls(masses, progress) and take_step(sums, masses, rule, path, progress)
-                )
+            elif not stalls(sums[:, -1], progress):
+                another = take_step(sums, sums[:, -1], rule, path, progress)
+            if bounded is not None and another:
+                _aim_at(path[latest(path, progress)], bounded[4][0], bounded[2], bounded[3])
+            end_round(board, another)
 
 
 @kernel
@@ -116,13 +124,22 @@ class _LloydRun(_DenseRun):
     def __init__(self, data: DenseSource, batch: np.ndarray, stopping: Stopping) -> None:
         _, k, d = batch.shape
         super().__init__(data, batch, stopping, row_work(data, k))
-        for _ in batch:
-            self.states.append((np.full(data.n_rows, -1, np.int32), np.zeros((k, d + 1)), np.zeros((k, 2))))
+        self.bounded = margins.margins_pay(k, d, batch.dtype)
+        for centers in batch:
+            sums = np.full(data.n_rows, -1, np.int32), np.zeros((k, d + 1)), np.zeros((k, 2))
+            self.states.append((sums, margins.blank_margins(data.n_rows, centers) if self.bounded else None))
+
+    def take_steps(self, start: int, most: int) -> int:
+        if self.bounded and self.n_iter[start]:
+            errors = margins.margin_errors(self.data.n_features, self.centers.dtype)
+            margins.aim_at(self.centers[start], errors, *self.states[start][1][2:])
+        return super().take_steps(start, most)
 
     def join(self, start: int, board: np.ndarray, home: int, *steps: Any) -> None:
-        dtype = self.centers.dtype
-        spare = np.empty(_CHUNK, np.int32), scratch(lane_count(dtype) * self.data.n_features, dtype)
-        _lloyd_steps(board, home, *steps, self.source, self.states[start], spare)
+        (sums, kept), (_, k, d), dtype = self.states[start], self.centers.shape, self.centers.dtype
+        plain = None if kept else (np.empty(_CHUNK, np.int32), scratch(lane_count(dtype) * d, dtype))
+        bounded = (*kept, margins.margin_buffers(k, d, dtype)) if kept else None
+        _lloyd_steps(board, home, *steps, self.source, sums, plain, bounded)
 
 
 class _FuzzyRun(_DenseRun):
@@ -145,14 +162,21 @@ class _FuzzyRun(_DenseRun):
         _fuzzy_steps(board, home, *steps, self.source, self.m, self.terms, *buffers)
 
 
+def _forgone(data: DenseSource, k: int, stopping: Stopping) -> float:
+    """Return the rough cycles a row that a team loses, as it has no screen, filter or bounds for groups."""
+    shape, bounded = (k, data.n_features, data.space.dtype), is_bounded(data, k, stopping)
+    # Over a short run, bounds spare about a quarter of the distances. Where margins suit the shape, half.
+    suited = k <= 16 or (data.n_features < SCREENED_FEATURES and margins.margins_suffice(*shape))
+    ours = tile_cost(*shape) * (0.5 if suited and margins.margins_pay(*shape) else 1)
+    least = Labeller(data).cheapest(k, kept=True)[1] * (0.75 if bounded else 1)
+    return max(ours - least, 2 * filter_saving(data, k, bounded))
+
+
 @start_lloyd.on("numba")
 def lloyd_run(data: DenseSource, batch: np.ndarray, stopping: Stopping) -> Run:
-    _, k, d = batch.shape
-    if suits_team(data, k, row_work(data, k)):
-        # Over a short run, bounds spare about a quarter of the distances.
-        least = Labeller(data).cheapest(k, kept=True)[1] * (0.75 if is_bounded(data, k, stopping) else 1)
-        if data.n_rows * max(tile_cost(k, d, batch.dtype) - least, 2 * Filter.saving(data, k)) <= STEP_WORK:
-            return _LloydRun(data, batch, stopping)
+    k = batch.shape[1]
+    if suits_team(data, k, row_work(data, k)) and data.n_rows * _forgone(data, k, stopping) <= STEP_WORK:
+        return _LloydRun(data, batch, stopping)
     return LloydRun(data, batch, stopping)
 
 
