@@ -259,7 +259,7 @@ def neighbors(X, labels, k):
     def check(found, _):
         close(found[0][:50], np.sort(cdist(rows[:50], rows), axis=1)[:, 1 : k + 1], 1e-5)
 
-    return Case(lambda: metrics.nearest_neighbors(X, k), tree if few else peers, check, 1 if few else 2)
+    return Case(lambda: metrics.nearest_neighbors(X, k), tree if few else peers, check, 2)
 
 
 def flame(X, labels, k):

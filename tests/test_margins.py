@@ -41,12 +41,10 @@ def test_centres_that_wander_and_jump(kind, n, d, k, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_border_that_creeps_by_single_bits(dtype):
-    rng, step = np.random.default_rng(0), np.finfo(dtype).eps
-    across = rng.random(9)
-    rows = across + rng.standard_normal((3_000, 9)) * 40 * step
-    path = np.array([0 * across, 2 * across]) + np.arange(-150, 150)[:, None, None] * step
-    follow(rows.astype(dtype), path.astype(dtype))
+def test_moves_so_small_that_only_rounding_changes_labels(dtype):
+    rng, bit = np.random.default_rng(0), np.finfo(dtype).eps
+    path = bit * (rng.standard_normal((2, 30)) + rng.standard_normal((100, 2, 30)).cumsum(axis=0) / 100)
+    follow(rng.standard_normal((3_000, 30)).astype(dtype), path.astype(dtype))
 
 
 def test_small_moves_leave_most_rows_unread():

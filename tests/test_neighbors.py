@@ -68,11 +68,36 @@ def test_units(backend, d, unit):
     assert_exact((blobs(200, d, 3)[0] * unit).astype(np.float32), 5)
 
 
-@pytest.mark.parametrize("n_queries", [1, 150])
-def test_many_rows_are_searched_range_by_range(backend, monkeypatch, n_queries):
-    monkeypatch.setattr("gpuclust.backends.steps.neighbors._STREAMED_VALUES", 9000)
-    X = blobs(1500, 30, 4, dtype=np.float16)[0]
+@pytest.mark.parametrize(("n_queries", "d"), [(1, 30), (150, 30), (150, 3)])
+def test_many_rows_are_searched_range_by_range(backend, monkeypatch, n_queries, d):
+    monkeypatch.setattr("gpuclust.backends.steps.neighbors._STREAMED_VALUES", 300 * d)
+    X = blobs(1500, d, 4, dtype=np.float16)[0]
     assert_exact(X, 3, X[:n_queries] + 1, metric="cosine", atol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("n", "d", "count"), [(128, 1, 127), (129, 2, 128), (4_097, 2, 1), (2_063, 3, 40), (2_500, 8, 9)]
+)
+def test_the_compiled_tree_breaks_ties_by_row_number(n, d, count, dtype):
+    rng = np.random.default_rng(n)
+    X, queries = (rng.integers(-spread, spread, (n, d)).astype(dtype) for spread in (4, 9))
+    for metric, name in (("sqeuclidean", "sqeuclidean"), ("manhattan", "cityblock")):
+        for asking in (None, queries[:131]):
+            table = cdist(X if asking is None else asking, X, name)
+            if asking is None:
+                np.fill_diagonal(table, np.inf)
+            expected = np.argsort(table, axis=1, kind="stable")[:, :count]
+            distances, indices = nearest_neighbors(X, count, asking, metric, backend="numba")
+            assert np.array_equal(indices, expected)
+            assert np.array_equal(distances, np.take_along_axis(table, expected, axis=1))
+
+
+def test_half_a_million_copies_are_not_all_compared():
+    X = np.random.default_rng(0).integers(2, size=(1_000_000, 1)).astype(np.float32)
+    distances, indices = nearest_neighbors(X, 3, X[:300_000] + 0.25, backend="numba")
+    firsts = np.array([np.flatnonzero(value == X)[:3] for value in (0, 1)])
+    assert (distances == 0.25).all() and np.array_equal(indices, firsts[X[:300_000, 0].astype(int)])
 
 
 def test_thousands_of_copies_in_a_tree():

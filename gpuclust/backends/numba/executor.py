@@ -24,6 +24,7 @@ from gpuclust.backends.numba import (  # noqa: F401
     small_runs,
     sparse,
     stacked,
+    tree,
 )
 from gpuclust.backends.threaded import ThreadExecutor
 

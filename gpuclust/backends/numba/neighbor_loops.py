@@ -7,8 +7,8 @@ import numpy as np
 
 from gpuclust.backends.numba.boxes import BLOCK_ROWS
 from gpuclust.backends.numba.jit import helper, inlined, kernel
-from gpuclust.backends.numba.simd import bits, fma, item, lanes, load, lowest_bit, maximum, splat, store
-from gpuclust.backends.numba.tiles import distances_to, distances_to_six
+from gpuclust.backends.numba.simd import bits, item, lanes, load, lowest_bit, maximum, store
+from gpuclust.backends.numba.tiles import distance_to_box, distances_to, distances_to_six
 
 
 @inlined
@@ -51,17 +51,10 @@ def _offer(
 def _tiles_in_reach(
     tiles: np.ndarray, start: int, stop: int, worst: np.ndarray, box: np.ndarray, manhattan: bool
 ) -> int:
-    """Return a bit for each tile that has a row whose worst candidate is no nearer than the box.
-
-    The sum runs as in a distance, and rounding is monotonic, so it never exceeds a distance to a row inside.
-    """
-    d, found = box.shape[1], 0
+    """Return a bit for each tile that has a row whose worst candidate is no nearer than the box."""
+    found = 0
     for first in range(start, stop, lanes(tiles)):
-        gap = splat(tiles, 0)
-        for f in range(d):
-            x = load(tiles, first * d + f * lanes(tiles))
-            beyond = maximum(maximum(item(box, f) - x, x - item(box, d + f)), 0)
-            gap = gap + beyond if manhattan else fma(beyond, beyond, gap)
+        gap = distance_to_box(tiles, first * box.shape[1], box, manhattan)
         found |= int(bits(gap <= load(worst, first)) != 0) << ((first - start) // lanes(tiles))
     return found
 

@@ -19,11 +19,6 @@ TASK_WORK = 4e9
 _FEW_BLOCKS = 2
 
 
-@steps.tree_features.on("numba")
-def tree_features(n_rows: int) -> float:
-    return 3
-
-
 @steps.search_blocks.on("numba")
 def search_blocks(rows: np.ndarray, queries: Any, kind: Distance, distances: Any, indices: Any) -> None:
     """Rows are put in the order of a k-d tree, so that consecutive blocks have small bounding boxes."""

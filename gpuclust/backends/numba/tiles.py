@@ -17,12 +17,16 @@ from gpuclust.backends.numba.simd import (
     NARROW,
     consecutive,
     deinterleave,
+    fma,
     item,
     lane_count,
     lanes,
+    load,
+    maximum,
     per_line,
     prefetch,
     read,
+    splat,
     transpose,
 )
 from gpuclust.backends.numba.vectors import Vector, filled, math_function, shuffle
@@ -129,6 +133,20 @@ def _sum_features(typing: Any, tile: Any, at: Any, points: Any, d: Any, numbers:
 def distances_to(tile: np.ndarray, at: int, points: np.ndarray, numbers: Any, manhattan: bool) -> Any:
     """Return the tile's squared, or Manhattan, distances to each of the points in a tuple of `numbers`."""
     return _sum_features(tile, at, points, points.shape[1], numbers, manhattan)
+
+
+@inlined
+def distance_to_box(tile: np.ndarray, at: int, box: np.ndarray, manhattan: bool) -> Any:
+    """Return the same for the nearest point of a (2, d) box.
+
+    The sum runs as in a distance, and rounding is monotonic, so it never exceeds a distance to a row inside.
+    """
+    d, gap = box.shape[1], splat(tile, 0)
+    for f in range(d):
+        x = load(tile, at + f * lanes(tile))
+        beyond = maximum(maximum(item(box, f) - x, x - item(box, d + f)), 0)
+        gap = gap + beyond if manhattan else fma(beyond, beyond, gap)
+    return gap
 
 
 @inlined

@@ -1,6 +1,7 @@
 """The steps of the neighbour search: a k-d tree for few features, and a screening product for many."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -51,12 +52,12 @@ def find_neighbors(
     require_room_for_neighbors(n_queries, count)
     distances = host_result(n_queries, output._replace(dtype=data.space.dtype))
     indices = host_result(n_queries, output)
-    by_tree = n_queries >= _FEW_QUERIES and data.n_features <= tree_features[data.backend](data.n_rows)
+    by_tree = n_queries >= _FEW_QUERIES and data.n_features <= tree_features[data.backend](data.n_rows, count)
+    search = (search_tree if by_tree else search_blocks)[data.backend]
     parts = data.ranges(1, max(_STREAMED_VALUES // data.n_features, 4 * count))
-    if queries and not by_tree and n_queries <= _STREAMED_QUERIES and len(parts) > 1:
-        distances[:], indices[:] = _search_streaming(data, parts, queries.whole(), count)
+    if queries and n_queries <= _STREAMED_QUERIES and len(parts) > 1:
+        distances[:], indices[:] = _search_streaming(data, parts, queries.whole(), count, search)
     else:
-        search = _search_tree if by_tree else search_blocks[data.backend]
         search(data.whole(), queries.whole() if queries else None, kind, distances, indices)
     if unit != 1:  # the unit alone can be beyond float32
         np.multiply(distances, np.float64(unit), out=distances, casting="same_kind")
@@ -97,18 +98,20 @@ def hash_factors(data: Any) -> np.ndarray:
 
 
 @Versioned
-def tree_features(n_rows: int) -> float:
+def tree_features(n_rows: int, count: int) -> float:
     """Return the most features at which a k-d tree beats `search_blocks`."""
     return max(3, math.log2(n_rows) - 6)
 
 
-def _search_streaming(data: DenseSource, parts: list[slice], queries: np.ndarray, count: int) -> Any:
+def _search_streaming(
+    data: DenseSource, parts: list[slice], queries: np.ndarray, count: int, search: Callable[..., None]
+) -> Any:
     """Search each range of rows by itself, so that no copy of all rows is made."""
     shape = len(queries), count
 
-    def search(part: slice) -> tuple[np.ndarray, ...]:
+    def of_range(part: slice) -> tuple[np.ndarray, ...]:
         distances, indices = np.empty(shape, queries.dtype), np.empty(shape, np.int32)
-        search_blocks[data.backend](data.rows(part), queries, data.space.distance, distances, indices)
+        search(data.rows(part), queries, data.space.distance, distances, indices)
         return distances, indices + part.start
 
     def merge(*both: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
@@ -116,10 +119,12 @@ def _search_streaming(data: DenseSource, parts: list[slice], queries: np.ndarray
         nearest = np.argsort(joined[0], axis=1, kind="stable")[:, :count]
         return tuple(np.take_along_axis(table, nearest, axis=1) for table in joined)
 
-    return fold(search, parts, merge)
+    return fold(of_range, parts, merge)
 
 
-def _search_tree(rows: np.ndarray, queries: Any, kind: Distance, distances: Any, indices: Any) -> None:
+@Versioned
+def search_tree(rows: np.ndarray, queries: Any, kind: Distance, distances: Any, indices: Any) -> None:
+    """Do `search_blocks` by a k-d tree."""
     count = distances.shape[1]
     kept = _without_spare_copies(rows, count + 1)
     tree = cKDTree(rows if kept is None else rows[kept], balanced_tree=False, compact_nodes=False)
