@@ -291,3 +291,13 @@ def test_ten_stored_neighbours_suffice(recall):
         return finds(type(graph)((*lists, 10 * np.arange(1201)), graph.shape), y, 0.9, metric="precomputed")
 
     assert_on_most_seeds(holds)
+
+
+def test_a_rounded_column_that_arrives_sorted():
+    def holds(rng):
+        y = rng.integers(rng.integers(2, 6), size=int(rng.integers(20_000, 60_000)))
+        values = np.round(rng.normal(rng.uniform(7, 8) * y) / rng.uniform(0.1, 0.4))
+        order = values.argsort()
+        return finds(values[order, None], y[order])
+
+    assert_on_most_seeds(holds)

@@ -82,11 +82,27 @@ def build_graph(geometry: Geometry, count: int, first_copy: Array) -> Graph:
         distances, neighbors = geometry.search(first_copy, rows, min(count, len(rows) - 1))
         twins = np.flatnonzero(distances[:, 0] <= geometry.resolution)
         if not len(twins):
+            _shuffle_ties(distances, neighbors)
             return Graph(rows, distinct, distances, neighbors)
         # Rows can differ in their bits and yet be no distance apart, like x and 3x under the cosine.
         twin, rank = np.nonzero(distances[twins] <= geometry.resolution)
         group = components(twins[twin], neighbors[twins[twin], rank], len(rows))
         first_copy = rows[np.unique(group, return_index=True)[1]][group][distinct]
+
+
+def _shuffle_ties(distances: Array, neighbors: Array) -> None:
+    """Rank equally near neighbours by `_precedence`. In row order, sorted rows would all lean one way."""
+
+    def shuffle(part: slice) -> None:
+        ties = distances[part, 1:] == distances[part, :-1]
+        if len(tied := np.flatnonzero(ties.any(axis=1))):
+            listed = neighbors[part][tied]
+            keys = _precedence(listed).astype(np.int64)
+            keys[:, 1:] += np.cumsum(~ties[tied], axis=1) << 32
+            starts = np.arange(len(tied), like=tied)[:, None] * listed.shape[1]
+            neighbors[part][tied] = listed.take(starts + np.argsort(keys, axis=1, kind="stable"))
+
+    over_rows(shuffle, neighbors)
 
 
 def rank_weights(count: int) -> np.ndarray:
