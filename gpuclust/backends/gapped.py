@@ -150,6 +150,14 @@ class _Lifted:
         return self.factor[at] * squared_norms(np.nan_to_num(gaps, copy=False))
 
 
+def _terms(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the factors of a `_Lifted` table, and below what part of its length a square is doubtful."""
+    wide = points.astype(np.float64)
+    # An estimate errs with ‖x‖² + ‖v‖² ≤ 3 ‖x‖² + 2 ‖x − v‖². Float32 rows have bits to spare in float64.
+    cancelled = 2.0**-23 if points.dtype == np.float32 else CANCELLED / 32
+    return np.concatenate([-2 * wide, wide**2], axis=1), cancelled
+
+
 class NumpyPasses(HostPasses):
     """Matrix products in float64, with the doubtful pairs measured again. An empty row is at distance NaN."""
 
@@ -169,10 +177,7 @@ class NumpyPasses(HostPasses):
         return lifted
 
     def squares_to(self, points: np.ndarray) -> Callable[[slice], np.ndarray]:
-        wide, d = points.astype(np.float64), points.shape[1]
-        terms = np.hstack([-2 * wide, wide**2])
-        # An estimate errs with ‖x‖² + ‖v‖² ≤ 3 ‖x‖² + 2 ‖x − v‖². Float32 rows have bits to spare in float64.
-        cancelled = 2.0**-23 if points.dtype == np.float32 else CANCELLED / 32
+        (terms, cancelled), d = _terms(points), points.shape[1]
 
         def squares_of(span: slice) -> np.ndarray:
             lifted = self._lifted(span)
@@ -180,16 +185,33 @@ class NumpyPasses(HostPasses):
             squares += lifted.lengths[:, None]
             point, row = np.divmod(np.flatnonzero(cancelled * lifted.lengths >= squares.T), len(squares))
             for part in split_rows(len(row), 1 + (1 << 16) // d) if len(row) else ():
-                squares[row[part], point[part]] = lifted.squares(row[part], wide[point[part]])
+                squares[row[part], point[part]] = lifted.squares(row[part], points[point[part]])
             return squares
 
         return squares_of
 
-    def least_columns(self, scores: np.ndarray) -> np.ndarray:
+    def least_columns(self, scores: np.ndarray, least: Any = None) -> np.ndarray:
         # The tables lie column by column, across which this is several times faster than argmin.
-        k = scores.shape[1]
+        k, least = scores.shape[1], scores.min(axis=1) if least is None else least
         ranks = np.arange(k, 0, -1, dtype=np.min_scalar_type(k))
-        return (k - ((scores == scores.min(axis=1, keepdims=True)) * ranks).max(axis=1)) % k
+        return (k - ((scores == least[:, None]) * ranks).max(axis=1)) % k
+
+    def lloyd_sums(self) -> Callable[[np.ndarray], CenterSums]:
+        return self._sums_by_products
+
+    def _sums_by_products(self, centers: np.ndarray) -> CenterSums:
+        """Choose by the products alone, unless some row is so near a centre that they have cancelled."""
+        (terms, cancelled), labels = _terms(centers), np.empty(self.data.n_rows, np.int32)
+
+        def choose(span: slice) -> None:
+            lifted = self._lifted(span)
+            scores = product(terms, lifted.table[:, :-1].T).T
+            if ((least := scores.min(axis=1)) <= (cancelled - 1) * lifted.lengths).any():
+                scores, least = self.squares_to(centers)(span), None
+            labels[span] = self.least_columns(scores, least)
+
+        for_each(choose, self.ranges(len(centers)))
+        return self.label_sums(labels, len(centers))
 
     def own_squares(self, labels: np.ndarray, points: np.ndarray) -> np.ndarray:
         squares = np.empty(len(labels))
