@@ -237,7 +237,7 @@ def test_gapped_chunks_give_what_one_array_does(estimator, gathered, monkeypatch
     X[:100], X[399] = blobs(400, 6, 3)[0][:100], np.nan
     with pytest.warns(UserWarning, match=gaps.VOID):
         found, expected = (clone(estimator).fit(rows) for rows in (da.from_array(X, chunks=(100, -1)), X))
-    assert isinstance(found.labels_, da.Array) and np.array_equal(found.labels_, expected.labels_)
+    assert isinstance(found.labels_, da.Array) and np.array_equal(found.labels_.compute(), expected.labels_)
     assert_close(found.cluster_centers_, expected.cluster_centers_, 1e-6)
     if isinstance(found, FuzzyCMeans):
         assert_close(found.memberships_.compute(), expected.memberships_, 1e-5)
