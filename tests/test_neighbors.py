@@ -130,8 +130,9 @@ def test_refusals():
         nearest_neighbors(np.zeros((1_000_000, 1)), 900_000, backend="numpy")
 
 
-def test_same_bits_on_one_thread(monkeypatch):
-    X = np.random.default_rng(0).integers(2, size=(3000, 7)).astype(float)
+@pytest.mark.parametrize("d", [7, 9])  # the tree, and the blocks
+def test_same_bits_on_one_thread(monkeypatch, d):
+    X = np.random.default_rng(0).integers(2, size=(3000, d)).astype(float)
     expected = nearest_neighbors(X, 30, backend="numba")[1]
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert np.array_equal(nearest_neighbors(X, 30, backend="numba")[1], expected)

@@ -144,6 +144,10 @@ class _Lifted:
         self._members.indices[:], self._members.data[:] = labels, weights
         return self._members
 
+    def scores(self, terms: np.ndarray) -> np.ndarray:
+        """Return (n, k) estimates of the squared distances, less the rows' `lengths`."""
+        return product(terms, self.table[:, :-1].T).T  # a point's column is contiguous
+
     def squares(self, at: Any, points: np.ndarray) -> np.ndarray:
         """Return the direct squared distance from each of some rows to the same row of `points`."""
         gaps = np.subtract(self.rows[at], points, dtype=np.float64)
@@ -181,7 +185,7 @@ class NumpyPasses(HostPasses):
 
         def squares_of(span: slice) -> np.ndarray:
             lifted = self._lifted(span)
-            squares = product(terms, lifted.table[:, :-1].T).T  # a point's column is contiguous
+            squares = lifted.scores(terms)
             squares += lifted.lengths[:, None]
             point, row = np.divmod(np.flatnonzero(cancelled * lifted.lengths >= squares.T), len(squares))
             for part in split_rows(len(row), 1 + (1 << 16) // d) if len(row) else ():
@@ -205,7 +209,7 @@ class NumpyPasses(HostPasses):
 
         def choose(span: slice) -> None:
             lifted = self._lifted(span)
-            scores = product(terms, lifted.table[:, :-1].T).T
+            scores = lifted.scores(terms)
             if ((least := scores.min(axis=1)) <= (cancelled - 1) * lifted.lengths).any():
                 scores, least = self.squares_to(centers)(span), None
             labels[span] = self.least_columns(scores, least)

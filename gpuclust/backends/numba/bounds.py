@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuclust.backends.dense import read_only
 from gpuclust.backends.numba.jit import inlined, kernel, scratch
+from gpuclust.backends.numba.nearest import keep_two
 from gpuclust.backends.numba.probing import ProbedBounds
 from gpuclust.backends.numba.simd import (
     bits,
@@ -20,7 +21,6 @@ from gpuclust.backends.numba.simd import (
     least,
     load,
     lowest_bit,
-    maximum,
     minimum,
     splat,
     store,
@@ -28,16 +28,6 @@ from gpuclust.backends.numba.simd import (
 )
 from gpuclust.backends.numba.tiles import distances_to, tiled
 from gpuclust.host.screen import distance_rounding, paired_squares
-
-
-@inlined
-def _keep_two(state: Any, squares: Any, numbers: Any) -> Any:
-    best, second, label = state
-    return (
-        minimum(squares, best),
-        minimum(second, maximum(squares, best)),
-        where(squares < best, numbers, label),
-    )
 
 
 @inlined
@@ -52,8 +42,8 @@ def _search_group(
     for first in range(group * size, (group + 1) * size, lanes(rows)):
         four = distances_to(tiles, first * rows.shape[1], rows, queued, False)
         names = load(numbers, first)
-        a, b = _keep_two(a, four[0], names), _keep_two(b, four[1], names)
-        c, e = _keep_two(c, four[2], names), _keep_two(e, four[3], names)
+        a, b = keep_two(a, four[0], names), keep_two(b, four[1], names)
+        c, e = keep_two(c, four[2], names), keep_two(e, four[3], names)
     return a, b, c, e
 
 

@@ -13,6 +13,7 @@ from gpuclust.host.threads import for_each
 BLOCK_ROWS = 256
 """Rows that share a bounding box."""
 _TASK_VALUES = 1 << 20
+"""A node with fewer is sorted by one thread, in its cache."""
 
 
 @inlined
@@ -29,8 +30,8 @@ def _partition(keys: np.ndarray, names: np.ndarray, low: int, high: int, pivot: 
 
 @helper
 def _widest(rows: np.ndarray, names: np.ndarray, start: int, stop: int) -> int:
-    """Return the feature of greatest variance in up to 64 of some rows."""
-    widest, most, count = 0, -1.0, min(64, max((stop - start) // 4, min(stop - start, 16)))
+    """Return the feature of greatest variance in 16 to 64 of some rows, which are more than 16."""
+    widest, most, count = 0, -1.0, min(64, max((stop - start) // 4, 16))
     d, step = rows.shape[1], (stop - start) // count
     for f in range(d):
         summed, squares, origin = 0.0, 0.0, np.float64(item(rows, item(names, start) * d + f))

@@ -11,9 +11,7 @@ from gpuclust.backends.numba.gapped_screen import GappedScreen
 from gpuclust.backends.numba.gapped_tiles import blank_sums, move_rows, unpadded
 from gpuclust.backends.numba.jit import called, helper, kernel, scratch
 from gpuclust.backends.numba.margins import aim_at, blank_margins, margin_buffers, margin_errors, relabel
-from gpuclust.backends.numba.simd import (
-    lane_count,
-)
+from gpuclust.backends.numba.simd import lane_count
 from gpuclust.backends.numba.team import claim, end_round, is_last
 from gpuclust.backends.numba.team_run import (
     PHASE,

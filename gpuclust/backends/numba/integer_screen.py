@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from gpuclust.backends.dense import read_only
 from gpuclust.backends.numba import simd, vectors
 from gpuclust.backends.numba.jit import CPU_FEATURES, helper, inlined, kernel, scratch
-from gpuclust.backends.numba.nearest import nearest_listed, outspent, tie_errors
+from gpuclust.backends.numba.nearest import keep_two, nearest_listed, outspent, tie_errors
 from gpuclust.backends.numba.simd import (
     bits,
     consecutive,
@@ -26,14 +26,11 @@ from gpuclust.backends.numba.simd import (
     load,
     load_first,
     lowest_bit,
-    maximum,
-    minimum,
     prefetch,
     splat,
     store,
     store_first,
     total,
-    where,
     widen,
 )
 from gpuclust.backends.numba.tiles import fill_tile, read_ahead
@@ -152,9 +149,7 @@ def score_tile(
                 both = load(less, (first + step) // 2 * WIDTH)
                 score = fma(splat(offsets, both >> 16 if step % 2 else both & 0xFFFF), -LESS_UNIT, score)
             store(scores, (first + step) * WIDTH, score)
-            second = minimum(second, maximum(score, best))
-            label = where(score < best, first + step, label)
-            best = minimum(score, best)
+            best, second, label = keep_two((best, second, label), score, first + step)
     return label, best, second
 
 

@@ -30,6 +30,7 @@ from gpuclust.host.threads import fold
 _BOUNDED_ROW_WORK = 24
 """Below this, searching all centres costs a row less than keeping its bounds."""
 _LEAST_FILTERED = 64
+"""With fewer centres, clusters are wide and margins last."""
 
 
 def is_bounded(data: DenseSource, k: int, stopping: Stopping) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from gpuclust.backends.numba.gapped_tiles import mask_tile, to_four
 from gpuclust.backends.numba.jit import inlined, kernel, scratch
 from gpuclust.backends.numba.labelling import tile_cost
-from gpuclust.backends.numba.nearest import own_square
+from gpuclust.backends.numba.nearest import keep_two, own_square
 from gpuclust.backends.numba.probing import ProbedBounds
 from gpuclust.backends.numba.simd import (
     NARROW,
@@ -26,15 +26,12 @@ from gpuclust.backends.numba.simd import (
     load_first,
     look_up,
     lowest_bit,
-    maximum,
-    minimum,
     per_line,
     prefetch,
     splat,
     sqrt,
     store,
     store_first,
-    where,
 )
 from gpuclust.backends.numba.tiles import distances_to_four, fill_tile, gather_tile
 from gpuclust.host.screen import distance_rounding
@@ -60,9 +57,8 @@ def aim_at(centers: np.ndarray, errors: tuple[float, float], last: np.ndarray, d
 
 @inlined
 def _nearest_two(tile: np.ndarray, points: np.ndarray, masks: Any) -> Any:
-    """Return each row's label, and its two least squared distances."""
-    best = second = splat(tile, np.inf)
-    label = splat(tile, 0)
+    """Return each row's two least squared distances, and its label."""
+    state = splat(tile, np.inf), splat(tile, np.inf), splat(tile, 0)
     if masks is not None:
         mask_tile(tile, masks, 0, points.shape[1])
     for first in range(0, len(points), 4):
@@ -73,10 +69,8 @@ def _nearest_two(tile: np.ndarray, points: np.ndarray, masks: Any) -> Any:
         for j in range(4):
             if first + j == len(points):
                 break
-            second = minimum(second, maximum(four[j], best))
-            label = where(four[j] < best, first + j, label)
-            best = minimum(four[j], best)
-    return label, best, second
+            state = keep_two(state, four[j], first + j)
+    return state
 
 
 @kernel
@@ -122,7 +116,7 @@ def relabel(
                     for f in range(0, d + per_line(rows) - 1, per_line(rows)):
                         prefetch(rows, item(queue, ahead) * d + min(f, d - 1))
                 gather_tile(rows, queue, at, tile, 0)
-            label, best, second = _nearest_two(tile, points, masks)
+            best, second, label = _nearest_two(tile, points, masks)
             margin = sqrt(second) * (1 - slack) - sqrt(best) * (1 + slack) - lost
             if at < 0:
                 store_first(labels, first, label, len(rows) - first)

@@ -15,6 +15,7 @@ from gpuclust.backends.numba.simd import (
     load,
     load_first,
     lowest_bit,
+    maximum,
     minimum,
     per_line,
     prefetch,
@@ -42,6 +43,17 @@ def nearest_in_tile(tile: np.ndarray, centers: np.ndarray) -> Any:
             label = where(four[j] < best, center + j, label)
             best = minimum(four[j], best)
     return best, label
+
+
+@inlined
+def keep_two(state: Any, squares: Any, numbers: Any) -> Any:
+    """Update each lane's least value, its second least, and the number of the least: the first on a tie."""
+    best, second, label = state
+    return (
+        minimum(squares, best),
+        minimum(second, maximum(squares, best)),
+        where(squares < best, numbers, label),
+    )
 
 
 @kernel

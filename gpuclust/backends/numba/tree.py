@@ -31,6 +31,7 @@ from gpuclust.host.threads import for_each, split_rows
 
 _LEAF = 16
 _DEPTH = 32
+"""More than that of any tree whose rows are numbered in 32 bits."""
 _NO_ROW = 2**31 - 1
 _MOST_NEIGHBORS = 128
 """With more, heaps beat sorted lists."""
